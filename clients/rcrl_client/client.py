@@ -1,0 +1,228 @@
+"""The asynchronous client, which holds the logic of both."""
+
+import asyncio
+import os
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import httpx
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError
+
+from .connection import Connection
+from .errors import ContentRefused, InvalidRequest, RcrlError, Unavailable, error_for
+from .schemas import (
+    Failure,
+    Group,
+    History,
+    JudgeInfo,
+    Result,
+    Results,
+    Rewind,
+    Rubric,
+    Run,
+    RunName,
+    RunSettings,
+    StageAction,
+    explain,
+)
+
+T = TypeVar("T")
+Text = str | Sequence[Any]
+
+CHUNK_GROUPS = 16
+CHUNK_BYTES = 2 * 2**20
+CHUNKS_IN_FLIGHT = 4
+
+
+class AsyncClient:
+    """A client of one rcrl service.
+
+    `url` and `token` default to `RCRL_URL` and `RCRL_TOKEN` (or the file `RCRL_TOKEN_FILE`). `timeout` is how many
+    seconds one reply may take. `patience` is how many seconds of failures are retried, from the last progress.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        timeout: float = 4 * 3600,
+        patience: float = 120,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        url = url or os.environ.get("RCRL_URL") or "http://127.0.0.1:8000"
+        self._connection = Connection(url, token, timeout, patience, transport)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._connection.aclose()
+
+    async def score_group(
+        self, prompt: Text, completions: Sequence[Text], step: int | None = None, **fields: Any
+    ) -> Result:
+        """Score one group. `fields` are the other fields of `Group`."""
+        body = _encode({"prompt": prompt, "completions": completions, "step": step, **fields})
+        result = await self._call(Result, "POST", "/score_group", body)
+        self._connection.note_progress()
+        return result
+
+    async def score_groups(self, groups: Sequence[Group | Mapping[str, Any]]) -> list[Result | InvalidRequest]:
+        """Score any number of groups, in chunks. A group that is at fault has its error in its place; others raise."""
+        outcomes: dict[int, Result | InvalidRequest] = {}
+
+        def bodies() -> Iterator[tuple[int, bytes]]:
+            for position, group in enumerate(groups):
+                try:
+                    yield position, _encode(group)
+                except InvalidRequest as error:
+                    outcomes[position] = error
+
+        chunks = _chunks(bodies())
+
+        async def work() -> None:
+            for chunk in chunks:
+                await self._score_chunk(chunk, outcomes)
+
+        try:
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(CHUNKS_IN_FLIGHT):
+                    workers.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return [outcomes[position] for position in range(len(groups))]
+
+    async def put_run(self, name: str, **settings: Any) -> Run:
+        """Create a run, or confirm it. `settings` are those of `RunSettings`; `rubric` may also be a file's path."""
+        return await self._call(Run, "PUT", _run_path(name), _json(run_settings(**settings)))
+
+    async def get_run(self, name: str) -> Run:
+        return await self._call(Run, "GET", _run_path(name))
+
+    async def list_runs(self) -> list[Run]:
+        return await self._call(list[Run], "GET", "/runs")
+
+    async def delete_run(self, name: str) -> None:
+        await self._request("DELETE", _run_path(name))
+
+    async def history(self, name: str, *, start: int = 0, points: int = 500) -> History:
+        return await self._call(History, "GET", f"{_run_path(name)}/history", start=start, points=points)
+
+    async def rewind(self, name: str, step: int) -> Run:
+        """Resume at `step`: set the group count to it, and forget later stage boundaries and history."""
+        return await self._call(Run, "POST", f"{_run_path(name)}/rewind", _json(_checked(Rewind, {"step": step})))
+
+    async def steer(self, name: str, action: str) -> Run:
+        """`hold` the run at its stage, `release` it, or `advance` it to the next."""
+        body = _json(_checked(StageAction, {"action": action}))
+        # One attempt only: a repeated `advance` could skip a stage.
+        return _parse(Run, await self._connection.send("POST", f"{_run_path(name)}/stage", body))
+
+    async def judge(self) -> JudgeInfo:
+        return await self._call(JudgeInfo, "GET", "/judge")
+
+    async def rubrics(self) -> list[Rubric]:
+        return await self._call(list[Rubric], "GET", "/rubrics")
+
+    async def _score_chunk(self, pending: dict[int, bytes], outcomes: dict[int, Result | InvalidRequest]) -> None:
+        async def attempt() -> None:
+            body = b'{"groups":[' + b",".join(pending.values()) + b"]}"
+            results = _parse(Results, await self._connection.send("POST", "/score_groups", body)).results
+            errors: list[RcrlError] = []
+            for position, result in zip(list(pending), results, strict=True):
+                outcome = error_for(result.error.code, result.error.message) if isinstance(result, Failure) else result
+                if isinstance(outcome, Result | InvalidRequest):
+                    outcomes[position] = outcome
+                    del pending[position]
+                    self._connection.note_progress()
+                else:
+                    errors.append(outcome)
+            if errors:
+                raise min(errors, key=lambda error: isinstance(error, Unavailable))
+
+        try:
+            await self._connection.persist(attempt)
+        except ContentRefused as error:
+            if len(pending) > 1:
+                raise
+            outcomes.update(dict.fromkeys(pending, error))
+
+    async def _request(self, method: str, path: str, body: bytes | None = None, **query: Any) -> bytes:
+        async def attempt() -> bytes:
+            return await self._connection.send(method, path, body, **query)
+
+        return await self._connection.persist(attempt)
+
+    async def _call(self, kind: type[T], method: str, path: str, body: bytes | None = None, **query: Any) -> T:
+        return _parse(kind, await self._request(method, path, body, **query))
+
+
+def run_settings(**settings: Any) -> RunSettings:
+    """Check a run's settings, reading `rubric` from its file if it is a path."""
+    rubric = settings.get("rubric")
+    if isinstance(rubric, Path) or (isinstance(rubric, str) and Path(rubric).suffix):
+        try:
+            rubric = Rubric.from_file(rubric)
+        except ValueError as error:
+            raise InvalidRequest(str(error), "invalid_request") from None
+    if isinstance(rubric, Rubric):
+        settings["rubric"] = rubric.criteria
+        if settings.get("steps_per_stage") is None:
+            settings["steps_per_stage"] = rubric.steps_per_stage
+    return _checked(RunSettings, settings)
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _checked(kind: type[T], value: Any, what: str = "") -> T:
+    try:
+        checked: T = _adapter(kind).validate_python(value)  # type: ignore[arg-type]
+    except ValidationError as error:
+        raise InvalidRequest(what + explain(error), "invalid_request") from None
+    return checked
+
+
+def _parse(kind: type[T], body: bytes) -> T:
+    try:
+        parsed: T = _adapter(kind).validate_json(body)  # type: ignore[arg-type]
+    except ValidationError as error:
+        raise RcrlError(f"the reply is not an rcrl service's: {explain(error)}", "bad_reply") from None
+    return parsed
+
+
+def _json(model: BaseModel) -> bytes:
+    try:
+        return model.model_dump_json(exclude_unset=True).encode()
+    except PydanticSerializationError:
+        raise InvalidRequest("tool_calls: `arguments` holds a lone surrogate", "invalid_request") from None
+
+
+def _encode(group: Group | Mapping[str, Any]) -> bytes:
+    checked = _checked(Group, group)
+    return _json(checked if checked.id else checked.model_copy(update={"id": uuid.uuid4().hex}))
+
+
+def _run_path(name: str) -> str:
+    return f"/runs/{_checked(RunName, name, 'run name: ')}"
+
+
+def _chunks(bodies: Iterator[tuple[int, bytes]]) -> Iterator[dict[int, bytes]]:
+    chunk: dict[int, bytes] = {}
+    for position, body in bodies:
+        if chunk and (len(chunk) == CHUNK_GROUPS or sum(map(len, chunk.values())) + len(body) > CHUNK_BYTES):
+            yield chunk
+            chunk = {}
+        chunk[position] = body
+    if chunk:
+        yield chunk

@@ -1,0 +1,127 @@
+"""HTTP to the service: one attempt, and the policy for more."""
+
+import os
+import random
+import socket
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import ValidationError
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
+
+from .errors import AccessDenied, InvalidRequest, RcrlError, ReplyTimeout, Unavailable, error_for
+from .schemas import Failure
+
+T = TypeVar("T")
+
+# Replies may take minutes, so it is the kernel's probes, not a short timeout, that notice a vanished host.
+_KEEPALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, option), value)
+    for option, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 6))
+    if hasattr(socket, option)
+]
+
+
+class Connection:
+    def __init__(
+        self, url: str, token: str | None, timeout: float, patience: float, transport: httpx.AsyncBaseTransport | None
+    ) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise InvalidRequest("the service's URL must start with http:// or https://", "invalid_url")
+        token = (token or _token_from_environment()).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise AccessDenied("the token must be printable ASCII", "unauthorized")
+        self._timeout = timeout
+        self._patience = patience
+        self._last_progress = 0.0
+        self._http = httpx.AsyncClient(
+            base_url=url,
+            headers={"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {}),
+            timeout=httpx.Timeout(timeout, connect=10, pool=None),
+            transport=transport or httpx.AsyncHTTPTransport(socket_options=_KEEPALIVE),
+        )
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def send(self, method: str, path: str, body: bytes | None = None, **query: Any) -> bytes:
+        """Make one attempt, and return the reply's body."""
+        where = self._http.base_url.netloc.decode()
+        try:
+            response = await self._http.request(method, path, content=body, params=query)
+        except httpx.ReadTimeout:
+            message = f"no reply from {where} in {self._timeout:g} s; raise `timeout` if the judge is that slow"
+            raise ReplyTimeout(message, "reply_timeout") from None
+        except httpx.RequestError as error:
+            raise Unavailable(f"cannot reach the service at {where}: {error!r}", "unreachable") from None
+        if not response.is_success:
+            raise _error(response)
+        return response.content
+
+    def note_progress(self) -> None:
+        self._last_progress = time.monotonic()
+
+    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeat `attempt` until it works, or until no group has been scored for `patience` seconds of failures."""
+        first_failure = None
+
+        def exhausted(state: RetryCallState) -> bool:
+            nonlocal first_failure
+            now = time.monotonic()
+            first_failure = first_failure or now
+            return now + state.upcoming_sleep - max(first_failure, self._last_progress) > self._patience
+
+        def give_up(state: RetryCallState) -> T:
+            error = _failure(state)
+            message = f"{error.message} (gave up after attempt {state.attempt_number}; patience {self._patience:g} s)"
+            raise Unavailable(message, error.code, error.retry_after)
+
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(Unavailable), wait=_pause, stop=exhausted, retry_error_callback=give_up
+        )
+        return await retrying(attempt)
+
+
+def _failure(state: RetryCallState) -> Unavailable:
+    error = state.outcome and state.outcome.exception()
+    assert isinstance(error, Unavailable)
+    return error
+
+
+def _pause(state: RetryCallState) -> float:
+    # Its own generator: drawing from the global one would shift a seeded training run.
+    jitter = random.SystemRandom().uniform(0.5, 1)
+    backoff = min(10.0, 0.1 * 2.0 ** min(state.attempt_number, 10)) * jitter
+    return max(backoff, _failure(state).retry_after or 0)
+
+
+def _error(response: httpx.Response) -> RcrlError:
+    try:
+        problem = Failure.model_validate_json(response.content).error
+        code, message = problem.code, problem.message
+    except ValidationError:  # A proxy's own page.
+        code, message = "http_error", f"HTTP {response.status_code} for {response.request.url.path}"
+    return error_for(code, message, response.status_code, _seconds(response.headers.get("Retry-After", "")))
+
+
+def _seconds(retry_after: str) -> float | None:
+    with suppress(ValueError):
+        return float(retry_after)
+    with suppress(ValueError):
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return None
+
+
+def _token_from_environment() -> str:
+    if token := os.environ.get("RCRL_TOKEN"):
+        return token
+    path = os.environ.get("RCRL_TOKEN_FILE")
+    try:
+        return Path(path).read_text("utf-8-sig") if path else ""
+    except OSError as error:
+        raise AccessDenied(f"RCRL_TOKEN_FILE: {error}", "unauthorized") from None

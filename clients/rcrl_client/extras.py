@@ -1,0 +1,17 @@
+"""Tell a user which extra a command needs."""
+
+from importlib.util import find_spec
+
+_MODULES = {
+    "server": ("typer", "rich", "fastapi", "uvicorn", "pydantic_settings", "structlog", "prometheus_client", "numpy"),
+    "local": ("torch", "transformers"),
+    "train": ("typer", "trl", "peft", "datasets", "matplotlib"),
+}
+
+
+def require_extra(extra: str, command: str) -> None:
+    if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
+        raise SystemExit(
+            f"{command} needs the `{extra}` extra ({missing[0]} is missing). "
+            f"In a clone of rcrl, run: pip install '.[{extra}]'"
+        )

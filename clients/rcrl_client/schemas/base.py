@@ -1,0 +1,41 @@
+"""Types that the wire models share."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from .limits import MAX_BODY_BYTES, MAX_STEP
+
+# A length bound also makes pydantic refuse lone surrogates, which no tokenizer accepts.
+Text = Annotated[str, Field(max_length=MAX_BODY_BYTES)]
+Step = Annotated[int, Field(ge=0, le=MAX_STEP, strict=True)]
+StepCount = Annotated[int, Field(ge=1, le=MAX_STEP, strict=True)]
+RunName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$")]
+
+
+class Input(BaseModel):
+    """Sent by users. Unknown fields are refused, because a misspelt one would silently change the reward."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+
+class Output(BaseModel):
+    """Sent by the service. Unknown fields are ignored, so that an older client can read a newer service."""
+
+
+def explain(error: ValidationError) -> str:
+    """Name each faulty field and its fault, without repeating the input, which may be private."""
+    faults = []
+    for fault in error.errors(include_url=False, include_input=False)[:5]:
+        # Parts in angle brackets are the tags of unions, not fields.
+        parts = [part for part in fault["loc"] if not str(part).startswith("<")]
+        field = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:64]}" for part in parts).lstrip(".")
+        message = _PLAINER.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+        faults.append(f"{field}: {message}" if field else message)
+    return "; ".join(faults)
+
+
+_PLAINER = {
+    "extra_forbidden": "unknown field",
+    "string_unicode": "holds a lone surrogate, which is not valid text",
+}

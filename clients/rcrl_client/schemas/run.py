@@ -1,0 +1,89 @@
+"""Runs: their settings, their state and what an operator can do to them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, Tag, model_validator
+
+from .base import Input, Output, Step, StepCount
+from .group import Alert, Mode, Stage
+from .limits import MAX_CRITERIA, MAX_ROLLOUTS
+from .messages import text_or_list
+from .rubric import Criteria
+
+Reasoning = Literal["tagged", "prefilled", "none"]
+RubricChoice = Annotated[
+    Annotated[str, Field(max_length=200), Tag("<text>")] | Annotated[Criteria, Tag("<list>")],
+    text_or_list("the name of a built-in rubric or a list of criteria"),
+]
+
+
+class RunSettings(Input):
+    """All of these but `keep_rollouts` define the reward, and are fixed once the run has scored."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"rubric": "health", "mode": "swiss"}]})
+
+    rubric: RubricChoice = "creative_writing"
+    steps_per_stage: StepCount | None = Field(None, description="Defaults to the rubric's: 50 for `health`, else 100.")
+    mode: Mode = "pairwise"
+    verdicts: Literal["soft", "hard"] = "soft"
+    reasoning: Reasoning = "tagged"
+    groups_per_step: StepCount | None = Field(None, description="Count steps for a trainer that sends none.")
+    swiss_rounds: Annotated[int, Field(ge=2, le=2 * MAX_ROLLOUTS)] | None = Field(
+        None, description="Defaults to ceil(log2 G) + 1."
+    )
+    schedule: Literal["curriculum", "all", "joint"] = Field(
+        "curriculum",
+        description="`all` is the whole rubric from step 0; `joint` is the same in one verdict for all criteria.",
+    )
+    weights: Literal["newest_half", "equal"] = Field("newest_half", description="How a curriculum shares the weight.")
+    shuffle_seed: Annotated[int, Field(ge=0, lt=2**63)] | None = Field(None, description="Shuffle the criteria.")
+    dropout: float = Field(0.0, ge=0, lt=1, description="The chance that a criterion is left out of a step.")
+    criteria_per_group: Annotated[int, Field(ge=2, le=MAX_CRITERIA)] | None = Field(
+        None, description="Judge the newest criterion and a sample of earlier ones, this many in all."
+    )
+    pacing: Literal["fixed", "adaptive"] = "fixed"
+    min_steps_per_stage: StepCount | None = Field(None, description="Adaptive. Defaults to 0.3 `steps_per_stage`.")
+    max_steps_per_stage: StepCount | None = Field(None, description="Adaptive. Defaults to 3 `steps_per_stage`.")
+    truncate: bool = Field(False, description="Cut rollouts that exceed the judge's context instead of refusing.")
+    keep_rollouts: bool = Field(True, description="False stores no text, and so gives no progress curve.")
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.pacing == "adaptive" and self.schedule != "curriculum":
+            raise ValueError("pacing: `adaptive` needs `schedule: curriculum`")
+        if self.pacing == "adaptive" and not self.keep_rollouts:
+            raise ValueError("pacing: `adaptive` needs probes, which need `keep_rollouts: true`")
+        if self.pacing == "fixed" and (self.min_steps_per_stage or self.max_steps_per_stage):
+            raise ValueError("min_steps_per_stage and max_steps_per_stage need `pacing: adaptive`")
+        if self.schedule == "joint" and self.criteria_per_group:
+            raise ValueError("criteria_per_group: `schedule: joint` already takes one verdict a view")
+        return self
+
+
+class CriterionWeight(Output):
+    name: str
+    description: str
+    weight: float = Field(description="At the latest step, before any dropout or sampling. 0 until its stage opens.")
+
+
+class Run(Output):
+    name: str
+    fingerprint: str
+    settings: RunSettings = Field(description="With the defaults for steps filled in.")
+    judge: str = Field(description="The judge model.")
+    latest_step: int | None = Field(description="Of the last training group. Null before the first.")
+    groups: int = Field(description="Distinct training groups scored.")
+    next_step: int | None = Field(description="With `groups_per_step`, the step that the next group will get.")
+    stage: Stage
+    boundaries: list[int] = Field(description="The first step of each stage after the first, as far as is settled.")
+    held: bool
+    criteria: list[CriterionWeight] = Field(description="The whole rubric, in curriculum order.")
+    alerts: list[Alert] = Field(description="Those that are open.")
+
+
+class StageAction(Input):
+    action: Literal["hold", "release", "advance"]
+
+
+class Rewind(Input):
+    step: Step = Field(description="The step that training resumes at.")

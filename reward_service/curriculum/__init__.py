@@ -1,0 +1,1 @@
+"""Rubrics, stages, weights and pacing, as pure functions."""

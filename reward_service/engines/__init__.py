@@ -1,0 +1,1 @@
+"""What runs the judge model. Engines import nothing else of the service."""

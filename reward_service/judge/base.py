@@ -1,0 +1,71 @@
+"""What scoring needs from a judge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+# Two rollouts by position: the one shown first, then the one shown second.
+View = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    values: Floats  # [views or rollouts, criteria], all finite
+    label_mass: float | None  # the mean; None if the engine gave no probabilities
+    prompt_tokens: int
+    computed_tokens: int | None
+
+
+class Case(Protocol):
+    """One task and its rollouts, escaped and known to fit. A failed judge raises `judge_unavailable`."""
+
+    @property
+    def truncated(self) -> Sequence[int]:
+        """Positions of the rollouts that were cut to fit."""
+
+    async def compare(self, views: Sequence[View], criteria: Sequence[str]) -> Verdicts:
+        """The log-odds that the first rollout of each view meets each criterion better than the second."""
+
+    async def rate(self, criteria: Sequence[str]) -> Verdicts:
+        """How well each rollout meets each criterion, from 0 to 1."""
+
+
+class Judge(Protocol):
+    @property
+    def model(self) -> str: ...
+
+    @property
+    def engine(self) -> str: ...
+
+    @property
+    def layout(self) -> str:
+        """A digest of all that shapes a verdict but the model's name. It is part of a run's fingerprint."""
+
+    @property
+    def context_length(self) -> int | None: ...
+
+    @property
+    def overhead_tokens(self) -> int:
+        """What a verdict's prompt adds to its task, two rollouts and criterion."""
+
+    async def prepare(
+        self, task: str, rollouts: Sequence[str], criteria: Sequence[str], *, paired: bool, truncate: bool
+    ) -> Case:
+        """Ready distinct, non-empty rollouts for `compare` (if `paired`) or `rate`, under any of `criteria`.
+
+        Raises `TooLong` if a verdict would not fit and `truncate` is off or cannot help.
+        """
+
+    async def healthy(self) -> bool: ...
+
+
+class TooLong(Exception):
+    """A verdict would exceed the judge's context. The message gives the sizes and the limit, where they are known."""
+
+    def __init__(self, message: str, rollouts: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.rollouts = rollouts  # positions of those at fault; none if the task is, or if a chat server won't say

@@ -1,0 +1,1 @@
+"""Training and evaluation against an rcrl service."""
