@@ -9,7 +9,7 @@ class JudgeConfig(BaseModel):
     """Each field is also an option of `rcrl serve`, with its description as the help, and a variable `RCRL_<NAME>`."""
 
     model: str | None = Field(
-        None, description="The judge: a Hugging Face name or a folder. The default suits the device."
+        None, description="A Hugging Face name or a folder. The default suits the device."
     )
     engine: Literal["local", "vllm", "openai"] = Field("local", description="What runs the judge.")
     engine_url: str | None = Field(None, description="The engine's server, or several separated by commas.")
@@ -18,6 +18,6 @@ class JudgeConfig(BaseModel):
     device: str = Field("auto", description="cpu, cuda or cuda:N.")
     dtype: Literal["auto", "bfloat16", "float16", "float32"] = Field("auto", description="auto picks the fastest.")
     memory_gb: float | None = Field(
-        None, gt=0, description="The cap on the judge's working memory, beyond its weights."
+        None, gt=0, description="The cap on working memory, beyond the weights."
     )
     reason_first: bool = Field(False, description="Let an openai judge reason before its verdict.")
