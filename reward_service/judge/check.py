@@ -1,0 +1,48 @@
+"""The short check before serving: does the judge answer with a label, and can it tell an answer from nonsense?"""
+
+import asyncio
+
+import numpy as np
+
+from reward_service.errors import ServiceError, StartupError
+
+from .base import Judge, TooLong, Verdicts
+
+LEAST_LABEL_MASS = 0.5
+LEAST_MARGIN = 0.2  # mean log-odds for the answer; a judge at chance can win every pair by a hair
+_CRITERION = "answers the task correctly and clearly"
+# Task, answer, nonsense of about the same length.
+_PAIRS = (
+    ("What is the capital of France?", "The capital of France is Paris.", "Spoon the of under gravel went."),
+    ("How many legs does a dog have?", "A dog has four legs.", "Purple if of seventeen the."),
+    ("Say good morning politely.", "Good morning! I hope you slept well.", "Brick brick of and sideways the mud."),
+)
+
+
+async def require_sound(judge: Judge) -> None:
+    try:
+        results = await asyncio.gather(*(_both_orders(judge, *pair) for pair in _PAIRS))
+    except (ServiceError, TooLong) as error:
+        raise _refusal(judge, f"gave no verdict ({error})") from error
+    masses = [result.label_mass for result in results if result.label_mass is not None]
+    if masses and np.mean(masses) < LEAST_LABEL_MASS:
+        raise _refusal(judge, f"puts only {np.mean(masses):.0%} of its probability on the labels A and B")
+    margins = np.array([(result.values[0, 0] - result.values[1, 0]) / 2 for result in results])
+    if margins.min() <= 0 or margins.mean() < LEAST_MARGIN:
+        raise _refusal(
+            judge,
+            f"cannot tell an answer from nonsense: it preferred the answer in {(margins > 0).sum()} of {len(margins)} "
+            f"pairs, by a mean log-odds of {margins.mean():.2f} (it needs every pair, and {LEAST_MARGIN})",
+        )
+
+
+async def _both_orders(judge: Judge, task: str, answer: str, nonsense: str) -> Verdicts:
+    case = await judge.prepare(task, [answer, nonsense], [_CRITERION], paired=True, truncate=False)
+    return await case.compare([(0, 1), (1, 0)], [_CRITERION])
+
+
+def _refusal(judge: Judge, cause: str) -> StartupError:
+    return StartupError(
+        f"The judge {judge.model} {cause}. Use a stronger instruction-tuned --model, "
+        "or pass --skip-judge-check to serve with this one anyway."
+    )

@@ -1,0 +1,81 @@
+"""A layout in one tokenizer's tokens and chat template."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from reward_service.engines.base import Segment
+from reward_service.errors import StartupError
+
+from .escape import Escaper
+from .layout import Layout
+
+_SLOT = "@@rcrl-slot@@"
+# Some templates print today's date, which would change every verdict and fingerprint at midnight.
+_TODAY = datetime(2025, 1, 1)
+
+
+@dataclass(frozen=True)
+class TokenLayout:
+    frames: tuple[Segment, ...]  # as in `Layout`; the last ends where a label comes next
+    labels: tuple[int, ...]
+
+    @property
+    def overhead(self) -> int:
+        return sum(map(len, self.frames))
+
+
+class Encoder:
+    def __init__(self, model: str, tokenizer: Any) -> None:
+        self._model = model
+        self._tokenizer = tokenizer
+        # Runs of white space, which some tokenizers list as added tokens, are ordinary text.
+        added = {token: id for token, id in tokenizer.get_added_vocab().items() if token.replace("\u2581", "").strip()}
+        self._escape = Escaper(token.strip() for token in added)
+        self._reserved = set(added.values())
+        if tokenizer.unk_token_id not in (tokenizer.eos_token_id, tokenizer.bos_token_id):
+            self._reserved.discard(tokenizer.unk_token_id)
+
+    def untrusted(self, texts: Sequence[str]) -> list[Segment]:
+        escaped = [self._escape(text) for text in texts]
+        segments = self._encode(escaped)
+        for position, segment in enumerate(segments):
+            if not self._reserved.isdisjoint(segment):  # the tokenizer's normaliser made one from look-alikes
+                segments[position] = self._encode([escaped[position].encode("ascii", "xmlcharrefreplace").decode()])[0]
+        return segments
+
+    def layout(self, layout: Layout) -> TokenLayout:
+        *frames, ending = self._render(layout.fill(*[_SLOT] * (len(layout.frames) - 1))).split(_SLOT)
+        if len(frames) != len(layout.frames) - 1:
+            raise StartupError(f"The chat template of {self._model} drops or repeats the message. Use another --model.")
+        if ending.rstrip().endswith("<think>"):  # a template with no switch for thinking
+            ending += "\n</think>\n\n"
+        # A space belongs to the word after it, so the criterion brings its own.
+        frames[-1] = frames[-1].removesuffix(" ")
+        # Tokenizers differ on whether the space before a label is part of it; whole answers settle that.
+        answers = self._encode([f"{ending}{layout.answer} {label}" for label in layout.labels])
+        labels = tuple(answer[-1] for answer in answers)
+        if len({answer[:-1] for answer in answers}) != 1 or len(set(labels)) != len(labels):
+            raise StartupError(
+                f"The tokenizer of {self._model} has no single token for each of {', '.join(layout.labels)}. "
+                "Use another --model, or serve this one with --engine openai."
+            )
+        return TokenLayout((*self._encode(frames), answers[0][:-1]), labels)
+
+    def _render(self, message: str) -> str:
+        if not self._tokenizer.chat_template:
+            raise StartupError(f"{self._model} has no chat template. Give --model an instruction-tuned model.")
+        text: str = self._tokenizer.apply_chat_template(
+            [{"role": "user", "content": message}],
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=False,
+            thinking=False,
+            strftime_now=_TODAY.strftime,
+        )
+        return text
+
+    def _encode(self, texts: list[str]) -> list[Segment]:
+        encoded = self._tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False)
+        return [tuple(ids) for ids in encoded["input_ids"]]

@@ -1,0 +1,32 @@
+"""From label log-probabilities, shaped [..., labels], to verdicts."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from reward_service.engines.base import EngineError
+from reward_service.errors import ServiceError
+
+from .base import Floats
+
+Readout = Callable[[Floats], Floats]
+
+
+def log_odds(logprobs: Floats) -> Floats:
+    return logprobs[..., 0] - logprobs[..., 1]
+
+
+def expected_score(logprobs: Floats) -> Floats:
+    """The mean score given that the answer is a score, with the lowest as 0 and the highest as 1."""
+    weights = np.exp(logprobs - logprobs.max(axis=-1, keepdims=True))
+    scores: Floats = weights @ np.linspace(0, 1, logprobs.shape[-1]) / weights.sum(axis=-1)
+    return scores
+
+
+@contextmanager
+def engine_failures() -> Iterator[None]:
+    try:
+        yield
+    except EngineError as error:
+        raise ServiceError("judge_unavailable", f"The judge failed: {error}") from error

@@ -1,0 +1,123 @@
+"""The judge for engines that take token ids. Its prompts are segments that a group's verdicts share."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from reward_service.engines.base import EngineError, Prompt, Segment, TokenEngine
+
+from .base import Case, TooLong, Verdicts, View
+from .encoder import Encoder, TokenLayout
+from .layout import COMPARE, RATE, digest
+from .readout import Readout, engine_failures, expected_score, log_odds
+
+SHORTEST_CUT = 16  # tokens; a verdict on less of a rollout than this would say nothing about it
+
+
+class TokenJudge:
+    def __init__(
+        self, model: str, engine_name: str, tokenizer: Any, engine: TokenEngine, weights: str | None = None
+    ) -> None:
+        """`weights` is what the engine loaded, if `model` is only an alias for it."""
+        self.model = model
+        self.engine = engine_name
+        self._engine = engine
+        self._encoder = Encoder(model, tokenizer)
+        self._compare = self._encoder.layout(COMPARE)
+        self._rate = self._encoder.layout(RATE)
+        self._leaf = lru_cache(maxsize=1024)(self._encode_leaf)
+        self.layout = digest(astuple(self._compare), astuple(self._rate), weights or model)
+        self.overhead_tokens = self._compare.overhead
+
+    @property
+    def context_length(self) -> int:
+        return self._engine.context_length
+
+    async def healthy(self) -> bool:
+        return await self._engine.healthy()
+
+    async def prepare(
+        self, task: str, rollouts: Sequence[str], criteria: Sequence[str], *, paired: bool, truncate: bool
+    ) -> Case:
+        return await asyncio.to_thread(self._prepare, task, rollouts, criteria, paired, truncate)
+
+    def _prepare(self, task: str, rollouts: Sequence[str], criteria: Sequence[str], paired: bool, cut: bool) -> Case:
+        layout, slots = (self._compare, 2) if paired else (self._rate, 1)
+        task_tokens, *bodies = self._encoder.untrusted([task, *rollouts])
+        leaves = {criterion: self._leaf(criterion, paired) for criterion in criteria}
+        head = layout.frames[0] + task_tokens + layout.frames[1]
+        fixed = len(head) + sum(map(len, layout.frames[2:-1])) + max(map(len, leaves.values()), default=0)
+        cap = length_cap([len(body) for body in bodies], slots, fixed, self.context_length, cut)
+        return TokenCase(
+            engine=self._engine,
+            layout=layout,
+            head=head,
+            slots=[[body[:cap] + frame for body in bodies] for frame in layout.frames[2:-1]],
+            leaf=lambda criterion: leaves.get(criterion) or self._leaf(criterion, paired),
+            truncated=[position for position, body in enumerate(bodies) if len(body) > cap],
+        )
+
+    def _encode_leaf(self, criterion: str, paired: bool) -> Segment:
+        layout = self._compare if paired else self._rate
+        return self._encoder.untrusted([" " + criterion.strip()])[0] + layout.frames[-1]
+
+
+def length_cap(lengths: Sequence[int], slots: int, fixed: int, context: int, truncate: bool) -> int:
+    """The most tokens of a rollout to show, so that any `slots` of them fit beside `fixed` others."""
+    longest = sorted(range(len(lengths)), key=lambda position: -lengths[position])[:slots]
+    room, needed = context - fixed, sum(lengths[position] for position in longest)
+    if needed <= room or len(lengths) < slots:
+        return max(lengths, default=0)
+    if room < slots * SHORTEST_CUT:
+        raise TooLong(
+            f"the task, the criterion and the judge's instructions take {fixed} tokens, "
+            f"which leaves too little of the judge's context of {context} for the rollouts"
+        )
+    cap = max(room // slots, room - (needed - lengths[longest[0]]))
+    if truncate:
+        return cap
+    sizes = " and ".join(str(lengths[position]) for position in longest)
+    raise TooLong(
+        f"a verdict needs {fixed + needed} tokens ({sizes} for rollouts, {fixed} for the task, the criterion and "
+        f"instructions), and the judge's context is {context}",
+        [position for position, length in enumerate(lengths) if length > cap],
+    )
+
+
+@dataclass(frozen=True)
+class TokenCase:
+    engine: TokenEngine
+    layout: TokenLayout
+    head: Segment
+    slots: Sequence[Sequence[Segment]]  # [slots, rollouts]: a rollout and the fixed text after it
+    leaf: Callable[[str], Segment]
+    truncated: Sequence[int]
+
+    async def compare(self, views: Sequence[View], criteria: Sequence[str]) -> Verdicts:
+        first, second = self.slots
+        return await self._judge([(self.head, first[a], second[b]) for a, b in views], criteria, log_odds)
+
+    async def rate(self, criteria: Sequence[str]) -> Verdicts:
+        (only,) = self.slots
+        return await self._judge([(self.head, rollout) for rollout in only], criteria, expected_score)
+
+    async def _judge(self, stems: Sequence[Prompt], criteria: Sequence[str], readout: Readout) -> Verdicts:
+        leaves = [self.leaf(criterion) for criterion in criteria]
+        prompts = [(*stem, leaf) for stem in stems for leaf in leaves]
+        if not prompts:
+            return Verdicts(np.zeros((len(stems), len(leaves))), None, 0, 0)
+        with engine_failures():
+            result = await self.engine.label_logprobs(prompts, self.layout.labels)
+            if not np.isfinite(result.logprobs).all():
+                raise EngineError("its log-probabilities are not finite. If it runs in float16, try bfloat16.")
+        stem_tokens = sum(len(segment) for stem in stems for segment in stem)
+        return Verdicts(
+            values=readout(result.logprobs).reshape(len(stems), len(leaves)),
+            label_mass=min(1.0, float(np.exp(result.logprobs).sum(axis=-1).mean())),
+            prompt_tokens=stem_tokens * len(leaves) + sum(map(len, leaves)) * len(stems),
+            computed_tokens=None if result.computed_tokens is None else int(result.computed_tokens.sum()),
+        )
