@@ -1,0 +1,1 @@
+"""One module per trainer (`trl`, `verl`, `openrlhf`), each of which imports that trainer, and the core they share."""
