@@ -1,28 +1,71 @@
 """A Swiss tournament: the round robin's result from O(G log G) views."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from itertools import permutations
 
 import numpy as np
 
 from reward_service.judge.base import Floats, View
+from reward_service.scoring.fit import fit_odds
+from reward_service.scoring.pairing import next_round, schedule
+from reward_service.scoring.winners import fit_winners, names_winner, worth
+
+Compare = Callable[[Sequence[View]], Awaitable[Floats]]
+# Above this many rollouts, the arithmetic is slow enough to hold up other requests, and moves to a thread.
+INLINE_SIZE = 16
+# Only the heaviest criteria steer the pairings.
+STEERING = 16
 
 
-async def swiss(
-    size: int,
-    weights: Floats,
-    compare: Callable[[Sequence[View]], Awaitable[Floats]],
-    *,
-    seed: int,
-    rounds: int | None,
-    hard: bool,
-) -> Floats:
+async def swiss(size: int, weights: Floats, compare: Compare, *, seed: int, rounds: int | None, hard: bool) -> Floats:
     """The chance that i beats j, as [criteria, i, j]. `compare` gives the first slot's log-odds, [views, criteria]."""
-    order = np.random.default_rng(seed).permutation(size).tolist()
-    reach = min(((rounds or (size - 1).bit_length() + 1) + 1) // 2, size - 1)
-    views = [(order[i], order[(i + gap) % size]) for gap in range(1, reach + 1) for i in range(size)]
+    pairs = size * (size - 1) // 2
+    budget = (rounds or (size - 1).bit_length() + 1) * ((size + 1) // 2)
+    if budget >= 2 * pairs:
+        return await _both_orders(size, compare, hard)
+
+    seats = np.random.default_rng(seed).permutation(size).tolist()
+
+    async def play(views: Sequence[View]) -> Floats:
+        return await compare([(seats[first], seats[second]) for first, second in views])
+
+    views, odds = await _play_out(size, min(budget, pairs), weights, play)
+    fit = fit_winners if names_winner(odds).mean() > 0.5 else fit_odds
+    wins = await _compute(size, partial(fit, size, views, odds, hard=hard))
+    seat_of = np.argsort(seats)
+    return wins[:, seat_of[:, None], seat_of]
+
+
+async def _play_out(size: int, budget: int, weights: Floats, play: Compare) -> tuple[list[View], Floats]:
+    """Play `budget` views. The opening shows which kind of judge this is, and so how to choose the others."""
+    planned = schedule(size, budget)
+    # The batches share no first rollout, so the engine computes none twice.
+    views = [view for view in planned if view[0] == 0]
+    odds = await play(views)
+    if budget == size * (size - 1) // 2 or not names_winner(odds).any():
+        # Log-odds measure a gap however wide it is, so earlier results would not improve the plan.
+        rest = [view for view in planned if view[0] != 0]
+        return views + rest, np.vstack([odds, await play(rest)])
+
+    steering = np.argsort(-weights, kind="stable")[:STEERING]
+    while left := budget - len(views):
+        gains = await _compute(size, partial(worth, size, views, odds[:, steering], weights[steering]))
+        chosen = next_round(gains, views, min(left, (size + 1) // 2))
+        views, odds = views + chosen, np.vstack([odds, await play(chosen)])
+    return views, odds
+
+
+async def _both_orders(size: int, compare: Compare, hard: bool) -> Floats:
+    views = [(first, second) for first, second in permutations(range(size), 2)]
     odds = await compare(views)
-    design = np.eye(size)[[i for i, _ in views]] - np.eye(size)[[j for _, j in views]]
-    strengths = np.linalg.solve(design.T @ design + 0.3 * np.eye(size), design.T @ (odds - odds.mean(0))).T
-    gaps = strengths[:, :, None] - strengths[:, None, :]
-    wins: Floats = 0.5 + 0.5 * (np.sign(gaps.round(9)) if hard else np.tanh(gaps / 2))
+    table = np.zeros((odds.shape[1], size, size))
+    table[:, ~np.eye(size, dtype=bool)] = odds.T
+    gap = (table - table.transpose(0, 2, 1)) / 2
+    wins: Floats = 0.5 + 0.5 * (np.sign(gap) if hard else np.tanh(gap / 2))
     return wins
+
+
+async def _compute(size: int, work: Callable[[], Floats]) -> Floats:
+    return work() if size <= INLINE_SIZE else await asyncio.to_thread(work)
