@@ -1,0 +1,94 @@
+"""The prefix-tree forward: each shared token is computed once, a batch of rows at a time, in fixed memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakSet
+
+from reward_service.engines.base import EngineError
+from reward_service.engines.local.batch import Branch, blocks, walk
+from reward_service.engines.local.decoder import HEAD_ROWS, Decoder
+from reward_service.engines.local.job import Job
+from reward_service.engines.local.slots import Slots
+
+MIN_BATCH = 16
+MIN_CONTEXT = 256
+PREFIX_TOKENS = 32_768  # the most that the pool holds for later calls, beyond one whole context
+CALM_BATCHES = 32  # after this many without running out of memory, a shrunken batch doubles again
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """All in tokens."""
+
+    context: int
+    slots: int
+    batch: int
+    block: int
+
+    @classmethod
+    def within(cls, memory_gb: float | None, model: Any, context: int) -> "Sizes":
+        """Split the cap between a batch's activations and the K/V pool. A small cap shortens the context."""
+        batch, block, default_gb = (8192, 1024, 8) if model.device.type == "cuda" else (1024, 128, 4)
+        config, item = model.config, model.dtype.itemsize
+        head_size = model.model.layers[0].self_attn.head_dim
+        kv = 2 * config.num_key_value_heads * head_size * item
+        width = max(config.hidden_size, config.num_attention_heads * head_size)
+        cap = (memory_gb or default_gb) * 2**30 - HEAD_ROWS * config.vocab_size * 10
+        per_row = (2 * config.intermediate_size + 10 * width) * item
+        while batch > MIN_BATCH and batch * per_row > cap / 4:
+            batch //= 2
+        # Beside its K/V in each layer, a slot may be gathered for attention and be a column of the masks.
+        per_slot = kv * (config.num_hidden_layers + 1) + batch * item + 9 * min(block, batch)
+        slots = min(int((cap - batch * per_row) / per_slot), context + batch + PREFIX_TOKENS)
+        if slots - batch < min(context, MIN_CONTEXT):
+            raise EngineError(f"A memory cap of {memory_gb or default_gb} GB is too small for this model.")
+        return cls(min(context, slots - batch), slots, batch, block)
+
+
+class TreeForward:
+    name = "tree"
+
+    def __init__(self, model: Any, sizes: Sizes) -> None:
+        self.context_length = sizes.context
+        self.slots = Slots(sizes.slots)
+        self._decoder = Decoder(model, sizes.slots)
+        self._sizes = sizes
+        self._batch = sizes.batch
+        self._calm = 0
+        self._walking: WeakSet[Job] = WeakSet()  # a job keeps its path through batches that it sits out
+
+    def has_room(self, jobs: Sequence[Job]) -> bool:
+        return sum(job.longest for job in jobs) + self._sizes.batch <= self._sizes.slots
+
+    def shrink(self) -> bool:
+        if self._batch <= MIN_BATCH:
+            return False
+        self._batch //= 2
+        self._calm = 0
+        return True
+
+    def step(self, jobs: Sequence[Job], pulse: Callable[[], None]) -> None:
+        self._walking.update(jobs)
+        free = self.slots.free(self._batch, [job.path for job in self._walking if not job.done])
+        work: dict[Job, list[Branch]] = {}
+        for job in jobs:
+            if branches := walk(job, self.slots, free):
+                work[job] = branches
+                free = free[sum(map(len, branches)) :]
+        labels = sorted({label for job in work for label in job.labels})
+        # No block spans two jobs: a mask hides a key, but not a NaN in it.
+        batch = [block for branches in work.values() for block in blocks(branches, self._sizes.block)]
+        answers = iter(self._decoder(batch, labels, pulse).cpu().numpy())
+
+        for job, branches in work.items():
+            columns = [labels.index(label) for label in job.labels]
+            for branch in branches:
+                job.spend(len(branch))
+                job.path = branch.path
+                # A finite answer has read all the K/V on its path, so they are fit for other calls.
+                if branch.final and job.answer(next(answers)[columns]):
+                    self.slots.keep(branch.path.first(job.stem_length(job.answered - 1)))
+        self._calm += 1
+        if self._calm % CALM_BATCHES == 0:
+            self._batch = min(2 * self._batch, self._sizes.batch)
