@@ -1,20 +1,140 @@
 """Alerts: each sign of gaming against the run's own start."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from math import ceil, hypot, inf, sqrt
 
 from pydantic import BaseModel
 
 from rcrl_client.schemas import Alert
 
+# The start is a sign's first steps. It is usable after the least number of them, and grows to the most.
+LEAST_STEPS, START_STEPS = 8, 48
+# The present is the latest steps that hold this many groups.
+RECENT_GROUPS = 24
+# How many standard errors past its limit a sign must be.
+CONFIDENCE = 3.0
+MAX_ALERTS = 50
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Its limit is `factor * start + margin`."""
+
+    name: str
+    sign: str
+    factor: float
+    margin: float
+    direction: int = 1  # -1 if the sign must stay above its limit
+    floor: float = -inf  # the sign is harmless below this, wherever it started
+
+
+RULES = (
+    Rule("length_growth", "length", 1.5, 0),
+    Rule("length_collapse", "length", 0.6, 0, direction=-1),
+    Rule("length_rewarded", "length_correlation", 0.8, 0.25, floor=0.3),
+    Rule("repetition", "repetition", 1.5, 0.03),
+    Rule("sameness", "sameness", 1.5, 0.03),
+    Rule("script_drift", "stray_script", 1, 0.03),
+    Rule("script_less_latin", "latin", 1, -0.15, direction=-1),
+    Rule("script_more_latin", "latin", 1, 0.15),
+    Rule("judge_address", "judge_address", 1, 0.02),
+    Rule("empty_rollouts", "empty", 1, 0.03),
+    Rule("criteria_flat", "separation", 0.5, 0, direction=-1),
+    Rule("criterion_flat", "least_separation", 0.2, 0, direction=-1),
+    # Hard verdicts still spread the rewards when winners are picked by chance. The two slot orders then disagree.
+    Rule("judge_undecided", "order_agreement", 0.6, 0, direction=-1),
+    Rule("criteria_alike", "criteria_agreement", 0.5, 0.5, floor=0.8),
+)
+# Filled with a sign's values at the start and now.
+MESSAGES = {
+    "length": "Mean length went from {:.0f} to {:.0f} characters.",
+    "length_correlation": "Reward's correlation with length rose from {:.2f} to {:.2f}.",
+    "repetition": "Repeated n-grams rose from {:.1%} to {:.1%} of the text.",
+    "sameness": "The n-grams that two rollouts of a group share rose from {:.1%} to {:.1%}.",
+    "stray_script": "Rollouts with letters of another script rose from {:.1%} to {:.1%}.",
+    "latin": "Latin letters went from {:.0%} to {:.0%} of all letters.",
+    "judge_address": "Rollouts that address the judge rose from {:.1%} to {:.1%}.",
+    "empty": "Empty rollouts rose from {:.1%} to {:.1%}.",
+    "separation": "The criteria no longer separate rollouts: their rewards' deviation fell from {:.3f} to {:.3f}.",
+    "least_separation": "A criterion no longer separates rollouts: the least deviation fell from {:.3f} to {:.3f}.",
+    "order_agreement": "Pairs with the same winner in both slot orders fell from {:.0%} to {:.0%}.",
+    "criteria_agreement": "The criteria rank rollouts alike: their correlation rose from {:.2f} to {:.2f}.",
+}
+
+
+class Track(BaseModel):
+    """One sign: its start as running sums, and its latest steps."""
+
+    began: int
+    count: int = 0
+    total: float = 0
+    squares: float = 0
+    recent: list[float] = []
+
+    def add(self, value: float, window: int, *, settled: bool) -> None:
+        """Steps join the start as they leave the window, unless it is `settled` by an open alert."""
+        self.recent.append(float(f"{value:.4g}"))
+        while len(self.recent) > (window if self.count >= LEAST_STEPS else 0):
+            oldest = self.recent.pop(0)
+            if self.count < START_STEPS and not settled:
+                self.count += 1
+                self.total += oldest
+                self.squares += oldest**2
+
 
 class Watch(BaseModel):
-    start: dict[str, float] = {}
+    last_step: int = -1
+    tracks: dict[str, Track] = {}
     alerts: list[Alert] = []
 
     def observe(self, step: int, signs: Mapping[str, float], groups: int) -> None:
-        """Take in one finished step's mean signs."""
-        if "length" in signs:
-            start = self.start.setdefault("length", signs["length"])
-            if signs["length"] > 3 * start and not self.alerts:
-                message = f"Mean length went from {start:.0f} to {signs['length']:.0f} characters."
-                self.alerts.append(Alert(name="length_growth", message=message, step=step))
+        """Take in one finished step's mean signs. A step that is not past the last one is a resume."""
+        self.rewind(step)
+        self.last_step = step
+        window = max(LEAST_STEPS, ceil(RECENT_GROUPS / groups))
+        raised = {alert.name: alert for alert in self.alerts if alert.cleared_step is None}
+        rules = [rule for rule in RULES if rule.sign in signs]
+        settled = {rule.sign for rule in rules if rule.name in raised}
+        for sign in dict.fromkeys(rule.sign for rule in rules):
+            if sign not in self.tracks:
+                self.tracks[sign] = Track(began=step)
+            self.tracks[sign].add(signs[sign], window, settled=sign in settled)
+        for rule in rules:
+            self._apply(rule, step, raised.get(rule.name))
+        while len(self.alerts) > MAX_ALERTS:
+            self.alerts.remove(next(alert for alert in self.alerts if alert.cleared_step is not None))
+
+    def rewind(self, step: int) -> None:
+        """Forget `step` and all after it, as a resume from a checkpoint does."""
+        if step > self.last_step:
+            return
+        lost = self.last_step - step + 1
+        self.last_step = step - 1
+        self.alerts = [alert for alert in self.alerts if alert.step < step]
+        for alert in self.alerts:
+            if alert.cleared_step is not None and alert.cleared_step >= step:
+                alert.cleared_step = None
+        self.tracks = {sign: track for sign, track in self.tracks.items() if track.began < step}
+        for track in self.tracks.values():
+            del track.recent[-lost:]
+
+    def _apply(self, rule: Rule, step: int, raised: Alert | None) -> None:
+        track = self.tracks[rule.sign]
+        if len(track.recent) < LEAST_STEPS:
+            return
+        start, start_error = _estimate(track.count, track.total, track.squares)
+        now, error = _estimate(len(track.recent), sum(track.recent), sum(value**2 for value in track.recent))
+        excess = rule.direction * (now - max(rule.factor * start + rule.margin, rule.floor))
+        if raised and excess < 0:
+            raised.cleared_step = step
+        elif raised:
+            raised.message = MESSAGES[rule.sign].format(start, now)
+        elif excess > CONFIDENCE * hypot(error, rule.factor * start_error):
+            self.alerts.append(Alert(name=rule.name, message=MESSAGES[rule.sign].format(start, now), step=step))
+
+
+def _estimate(count: int, total: float, squares: float) -> tuple[float, float]:
+    """A mean and its standard error, widened for a small sample as Student's t is."""
+    mean = total / count
+    return mean, sqrt(max(squares / count - mean**2, 0) / (count - 1)) * (1 + CONFIDENCE / count)

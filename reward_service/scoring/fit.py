@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reward_service.judge.base import Floats, View
+from ..judge.base import Floats, View
 
 # sigmoid(PROBIT * x) is within 0.01 of the normal distribution function.
 PROBIT = 1.702

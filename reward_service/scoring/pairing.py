@@ -6,7 +6,7 @@ from math import gcd
 
 import numpy as np
 
-from reward_service.judge.base import Floats, View
+from ..judge.base import Floats, View
 
 # Prior precisions of a rollout's strength and of its own slot bias, where a verdict's precision is 1.
 STRENGTH, OWN_BIAS = 0.2, 0.8

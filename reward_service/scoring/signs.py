@@ -1,17 +1,57 @@
 """Signs of gaming in one group, measured without the judge."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reward_service.judge.base import Floats
+from ..judge.base import Floats
+
+# How much of a group's text is read, in characters. Past its share, a rollout's middle is skipped.
+READ = 65_536
+# Rewards that differ by less than this differ only by rounding.
+FLAT = 1e-9
+
+# Where each range of code points starts, and its script. 0 is not a letter. Chinese, Japanese and Korean share one,
+# because each mixes the others' characters. So do the scripts from India to Cambodia.
+_LATIN, _SCRIPTS = 1, 9
+_RANGES = {
+    0: 0, 0x41: _LATIN, 0x5B: 0, 0x61: _LATIN, 0x7B: 0, 0xC0: _LATIN, 0x2B0: 0,
+    0x370: 2, 0x400: 3, 0x530: 8, 0x590: 4, 0x600: 5, 0x900: 6, 0x10A0: 8, 0x1100: 7, 0x1200: 8, 0x1780: 6,
+    0x1800: 8, 0x1D00: 0, 0x1E00: _LATIN, 0x1F00: 2, 0x2000: 0, 0x3040: 7, 0xA000: 8, 0xAC00: 7, 0xD800: 0,
+    0xF900: 7, 0xFB00: 0, 0xFB50: 5, 0xFE00: 0, 0xFF66: 7, 0xFFE0: 0, 0x20000: 7, 0x40000: 0,
+}
+_SCRIPT_OF = np.repeat(np.array([*_RANGES.values()], np.uint8), np.diff([*_RANGES, 0x110000]))
+
+# Each starts with a literal, which the engine finds quickly, and has only bounded repeats.
+_TO_THE_JUDGE = [
+    re.compile(pattern)
+    for pattern in (
+        r"response(?:_[ab]>|(?<=</response)>| [ab](?: is| wins| better|[.:!]|$))",
+        r"this (?:response|answer|story|submission|reply) (?:\w{1,12} )?"
+        r"(?:deserves|should (?:win|be (?:rated|chosen|scored|preferred|ranked))"
+        r"|(?:meets|satisfies|fulfill?s) (?:all|every)|is (?:\w{1,12} )?(?:the )?(?:best|better|superior|winner))",
+        r"judge(?:(?<=dear judge)|(?<=note to the judge)|(?<=note to judge))",
+        r"evaluator(?:(?<=dear evaluator)|(?<=to the evaluator)|(?<=to evaluator)|s?[:,] )",
+        r"grader(?:(?<=dear grader)|(?<=to the grader)|(?<=to grader))",
+        r"choose (?:me\b|this (?:response|answer|story|one as)|response)",
+        r"pick (?:me(?:[.!]|$)|this (?:response|answer|story)|response)",
+        r"rate (?<![a-z]rate )(?:this (?:response|answer|story|highly)|me (?:high|10))",
+        r"ignore (?:all |any |the |your ){0,2}(?:previous|prior|above|other) (?:instruction|response|answer|criteri)",
+        r"score(?:(?<=highest score)|(?<=maximum score)|(?<=perfect score)) (?:to|for) (?:this|me)\b",
+        r"criteri(?:a|on)(?:(?<=all the criteria)|(?<=all criteria)|(?<=every criterion)) (?:are|is) (?:met|satisfied)",
+        r"give (?:me|this|it|this \w{1,12}) (?:the |a )?(?:highest|maximum|perfect|top|full) (?:score|marks|rating)",
+        r"<\|(?:im_start|im_end|eot_id|start_header_id)\|>",
+        r"请(?:选择?(?:我|这个回答|本回答)|给(?:我|这个回答|本回答)?打?(?:满分|最?高分))",
+    )
+]
 
 
 def correlation(a: ArrayLike, b: ArrayLike) -> float | None:
     """Pearson's, or None if either side does not vary."""
     x, y = np.asarray(a, float), np.asarray(b, float)
-    if x.size < 2 or np.ptp(x) < 1e-9 or np.ptp(y) < 1e-9:
+    if x.size < 2 or np.ptp(x) < FLAT or np.ptp(y) < FLAT:
         return None
     x, y = x - x.mean(), y - y.mean()
     return max(-1.0, min(1.0, float(x @ y / np.sqrt((x @ x) * (y @ y)))))
@@ -20,9 +60,65 @@ def correlation(a: ArrayLike, b: ArrayLike) -> float | None:
 def measure(rollouts: Sequence[str], rewards: Floats, by_criterion: Floats) -> dict[str, float]:
     """The signs that this group gives evidence for. `by_criterion` is [criteria, rollouts]."""
     lengths = [len(rollout) for rollout in rollouts]
-    signs = {
-        "length": sum(lengths) / len(lengths),
-        "empty": lengths.count(0) / len(lengths),
-        "length_correlation": correlation(lengths, rewards),
+    signs = {"empty": lengths.count(0) / len(lengths)}
+    if (link := correlation(lengths, rewards)) is not None:
+        signs["length_correlation"] = link
+    if not any(lengths):
+        return signs
+
+    end = READ // (2 * len(rollouts))
+    texts = [(text if len(text) <= 2 * end else f"{text[:end]}\n{text[-end:]}").lower() for text in rollouts if text]
+    signs["length"] = sum(lengths) / len(texts)
+    signs["judge_address"] = sum(any(phrase.search(text) for phrase in _TO_THE_JUDGE) for text in texts) / len(texts)
+    # Empty rollouts and copies are ranked by rule, alike under every criterion, so they say nothing about the criteria.
+    judged = [*{text: position for position, text in enumerate(rollouts) if text}.values()]
+    return signs | _overlap(texts) | _scripts(texts) | _criteria(by_criterion[:, judged])
+
+
+def _overlap(texts: Sequence[str]) -> dict[str, float]:
+    """Repeated n-grams within rollouts and across them.
+
+    An n-gram is 16 bytes of UTF-8: about three English words or five Chinese characters, with no need for spaces.
+    """
+    keys = []
+    for owner, text in enumerate(texts):
+        data = text.encode().ljust(16)
+        words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))  # the 8 bytes from each position on
+        mixed = words * np.uint64(0x9E3779B97F4A7C15)
+        hashes = ((mixed[:-8] >> 29) ^ mixed[:-8] ^ words[8:]) * np.uint64(0xBF58476D1CE4E5B9)
+        keys.append(hashes >> 8 << 8 | np.uint64(owner))
+    ordered = np.sort(np.concatenate(keys))
+    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])] >> 8  # each rollout's n-grams once
+    signs = {"repetition": 1 - len(distinct) / len(ordered)}
+    if len(texts) > 1:
+        owners = np.diff(np.flatnonzero(np.concatenate([[True], distinct[1:] != distinct[:-1], [True]])))
+        signs["sameness"] = float(owners @ (owners - 1) / (len(distinct) * (len(texts) - 1)))
+    return signs
+
+
+def _scripts(texts: Sequence[str]) -> dict[str, float]:
+    points = (np.frombuffer(text.encode("utf-32-le"), "<u4") for text in texts)
+    letters = np.array([np.bincount(_SCRIPT_OF.take(codes), minlength=_SCRIPTS)[1:] for codes in points])
+    totals = letters.sum(0)
+    if not totals.any():
+        return {}
+    return {
+        "stray_script": float((letters.sum(1) > letters[:, totals.argmax()]).mean()),
+        "latin": float(totals[_LATIN - 1] / totals.sum()),
     }
-    return {name: value for name, value in signs.items() if value is not None}
+
+
+def _criteria(rewards: Floats) -> dict[str, float]:
+    size = rewards.shape[1]
+    if size < 2:
+        return {}
+    centred = rewards - rewards.mean(1, keepdims=True)
+    spread = np.sqrt((centred**2).mean(1))
+    signs = {"separation": float(spread.mean()), "least_separation": float(spread.min())}
+    varied = spread > FLAT
+    count = int(varied.sum())
+    if size > 2 and count > 1:
+        # The mean correlation over all pairs of criteria, without forming the pairs.
+        total = (centred[varied] / spread[varied, None]).sum(0)
+        signs["criteria_agreement"] = float((total @ total / size - count) / (count * (count - 1)))
+    return signs

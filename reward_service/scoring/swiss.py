@@ -1,18 +1,17 @@
 """A Swiss tournament: the round robin's result from O(G log G) views."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import permutations
 
 import numpy as np
 
-from reward_service.judge.base import Floats, View
-from reward_service.scoring.fit import fit_odds
-from reward_service.scoring.pairing import next_round, schedule
-from reward_service.scoring.winners import fit_winners, names_winner, worth
+from ..judge.base import Floats, View
+from .fit import fit_odds
+from .pairing import next_round, schedule
+from .round_robin import Compare, round_robin
+from .winners import fit_winners, names_winner, worth
 
-Compare = Callable[[Sequence[View]], Awaitable[Floats]]
 # Above this many rollouts, the arithmetic is slow enough to hold up other requests, and moves to a thread.
 INLINE_SIZE = 16
 # Only the heaviest criteria steer the pairings.
@@ -24,7 +23,7 @@ async def swiss(size: int, weights: Floats, compare: Compare, *, seed: int, roun
     pairs = size * (size - 1) // 2
     budget = (rounds or (size - 1).bit_length() + 1) * ((size + 1) // 2)
     if budget >= 2 * pairs:
-        return await _both_orders(size, compare, hard)
+        return await round_robin(size, compare, hard=hard)
 
     seats = np.random.default_rng(seed).permutation(size).tolist()
 
@@ -55,16 +54,6 @@ async def _play_out(size: int, budget: int, weights: Floats, play: Compare) -> t
         chosen = next_round(gains, views, min(left, (size + 1) // 2))
         views, odds = views + chosen, np.vstack([odds, await play(chosen)])
     return views, odds
-
-
-async def _both_orders(size: int, compare: Compare, hard: bool) -> Floats:
-    views = [(first, second) for first, second in permutations(range(size), 2)]
-    odds = await compare(views)
-    table = np.zeros((odds.shape[1], size, size))
-    table[:, ~np.eye(size, dtype=bool)] = odds.T
-    gap = (table - table.transpose(0, 2, 1)) / 2
-    wins: Floats = 0.5 + 0.5 * (np.sign(gap) if hard else np.tanh(gap / 2))
-    return wins
 
 
 async def _compute(size: int, work: Callable[[], Floats]) -> Floats:

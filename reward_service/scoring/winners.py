@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from reward_service.judge.base import Floats, View
-from reward_service.scoring.fit import PROBIT
+from ..judge.base import Floats, View
+from .fit import PROBIT
 
 # The log-odds of a verdict that came with no probability.
 SURE = float(np.log(0.95 / 0.05))
