@@ -1,6 +1,7 @@
 """What every adapter does: open the run, score a trainer's groups, and report on them."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Sequence
@@ -53,7 +54,7 @@ class Scorer:
     ) -> None:
         if "rubric" in settings:
             run_settings(**settings)  # A fault should show before the policy has loaded.
-        self.name = run
+        self.name, self.url = run, url or os.environ.get("RCRL_URL")
         self.client = Client(url, token, patience=patience)
         self._starting = Client(url, token, patience=min(patience, START_PATIENCE))
         self._settings = settings
@@ -82,7 +83,7 @@ class Scorer:
             )
         run = self._starting.put_run(self.name, **settings)
         check_lengths(plan, run, judge)
-        if step > 0 or run.groups:
+        if old or step > 0:
             run = self._starting.rewind(self.name, step)
         for caution in cautions(plan, run):
             log.warning("rcrl: %s", caution)
@@ -122,14 +123,15 @@ class Scorer:
         ]
         return Scored(rewards, _prefixed(metrics))
 
-    def progress(self, step: int) -> dict[str, float]:
-        """The win rate against the start, over every probe that has been scored at `step`."""
-        for point in self.client.history(self.name, start=step).progress:
-            if point.step == step:
-                low, high = point.interval
-                rates = {"win_rate": point.win_rate, "win_rate_low": low, "win_rate_high": high}
-                return _prefixed(rates | {f"criterion_win_rate/{name}": rate for name, rate in point.criteria.items()})
-        return {}
+    def progress(self, since: int) -> dict[str, float]:
+        """The latest win rate against the start from step `since` on, over every probe of its step."""
+        points = self.client.history(self.name, start=since).progress
+        if not points:
+            return {}
+        point = points[-1]
+        low, high = point.interval
+        rates = {"win_rate": point.win_rate, "win_rate_low": low, "win_rate_high": high, "win_rate_step": point.step}
+        return _prefixed(rates | {f"criterion_win_rate/{name}": rate for name, rate in point.criteria.items()})
 
     def _full_settings(self, plan: Plan, old: Run | None) -> dict[str, Any]:
         # A run made by `PUT` must not fall back to the default rubric because the trainer names none.

@@ -1,6 +1,6 @@
 """A reward function for TRL's `GRPOTrainer`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -35,6 +35,7 @@ class RcrlReward:
         self._column = criteria_column
         self._trainer: Any = None
         self._started_at: int | None = None
+        self._trained = False
 
     def attach(self, trainer: Any) -> None:
         """TRL tells a reward function neither the group size nor whether it is evaluating; the trainer knows."""
@@ -59,10 +60,8 @@ class RcrlReward:
         if self._started_at is None:  # `evaluate()` before `train()`.
             self._start()
         split: Split = "train" if trainer.model.training else "eval"
-        if self._parses(prompts[0]):
-            answers: Sequence[Any] = [list(map(self._reopened, messages)) for messages in completions]
-        else:
-            answers = self._decode(completion_ids)
+        self._trained |= split == "train"
+        answers = completions if self._takes_messages(prompts[0]) else self._decode(completion_ids)
         cells = columns.get(self._column or "", [None] * len(prompts))
         rows = gather_object(list(zip(prompts, answers, cells, strict=True)))
         scored, progress = self._on_main(lambda: self._score(rows, split))
@@ -82,21 +81,16 @@ class RcrlReward:
             if prompts.count(prompts[0]) != size:
                 message = f"rows {first} to {first + size - 1} of the batch are not {size} rollouts of one prompt"
                 raise TrainingStopped(message, "broken_group")
-            groups.append(Rollouts(prompts[0], answers, cells[0]))
+            groups.append(Rollouts(prompts[0], list(map(_reopened, answers)) if self._reopens else answers, cells[0]))
         scored = self._scorer.score(groups, step, split)
-        self._started_at = -1 if split == "train" else self._started_at
         return scored, self._scorer.progress(step) if split == "eval" else {}
 
     def _start(self) -> None:
         step = self._trainer.state.global_step
-
-        def start() -> None:
-            # Starting over between `evaluate()` and `train()` would drop the references just made.
-            if self._started_at != step:
-                self._scorer.start(self._plan(), step)
-
-        self._on_main(start)
-        self._started_at = step
+        # Starting over between `evaluate()` and `train()` would drop the references just made.
+        if self._trained or self._started_at != step:
+            self._on_main(lambda: self._scorer.start(self._plan(), step))
+        self._started_at, self._trained = step, False
 
     def _plan(self) -> Plan:
         trainer, args = self._trainer, self._trainer.args
@@ -109,7 +103,7 @@ class RcrlReward:
         else:
             template = {"chat_template": trainer.chat_template, **trainer.chat_template_kwargs}
             reasoning = template_reasoning(trainer.processing_class, **template)
-        self._prefilled = reasoning == "prefilled"
+        self._reopens = reasoning == "prefilled" and self._takes_messages(prompts[0])
         one_group = args.generation_batch_size == trainer.num_generations
         divides = (
             args.scale_rewards == "group"
@@ -119,7 +113,7 @@ class RcrlReward:
         return Plan(
             group_size=trainer.num_generations,
             # A parser has already taken out what the template opened.
-            reasoning="tagged" if self._prefilled and self._parses(prompts[0]) else reasoning,
+            reasoning="tagged" if self._reopens else reasoning,
             prompt_tokens=len(self._tokenizer.encode(max(map(_words, prompts), key=len))),
             rollout_tokens=args.max_completion_length or 0,
             steps=trainer.state.max_steps or max(0, args.max_steps),
@@ -128,19 +122,12 @@ class RcrlReward:
             collective_timeout=args.ddp_timeout if trainer.accelerator.num_processes > 1 else None,
         )
 
-    def _parses(self, prompt: Any) -> bool:
-        """Whether TRL splits rollouts into reasoning, answer and tool turns, as opposed to only decoding them."""
-        parsers = (getattr(self._tokenizer, name, None) for name in ("response_template", "response_schema"))
-        return not isinstance(prompt, str) and any(parser is not None for parser in parsers)
-
-    @staticmethod
-    def _reopened(message: dict[str, Any]) -> dict[str, Any]:
-        """Where its parser fails, TRL hands over the raw text, which may begin inside a think block."""
-        content = message.get("content")
-        raw = message.keys() == {"role", "content"} and message["role"] == "assistant" and isinstance(content, str)
-        if raw and CLOSE in str(content) and OPEN not in str(content):
-            return {**message, "content": f"{OPEN}{content}"}
-        return message
+    def _takes_messages(self, prompt: Any) -> bool:
+        """TRL's decoding can lose think tags, so it is used only for tool turns and other marks of reasoning."""
+        tokenizer = self._tokenizer
+        parses = any(getattr(tokenizer, name, None) is not None for name in ("response_template", "response_schema"))
+        other_marks = parses and CLOSE not in str(self._trainer.processing_class.chat_template)
+        return not isinstance(prompt, str) and bool(self._trainer.tools or other_marks)
 
     def _on_main(self, work: Callable[[], T]) -> T:
         """Do `work` on one rank, and give every rank its value or its error, so that none is left waiting."""
@@ -163,6 +150,14 @@ class _OnTrainBegin(TrainerCallback):  # type: ignore[misc]
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self._action()
+
+
+def _reopened(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Where its parser fails, TRL hands over the raw text, which begins inside the template's think block."""
+    return [
+        each | {"content": OPEN + each["content"]} if each["role"] == "assistant" and CLOSE in each["content"] else each
+        for each in messages
+    ]
 
 
 def _words(prompt: Any) -> str:

@@ -1,0 +1,156 @@
+"""A sampler for verl's v1 trainer, the one hook that sees whole groups and the step."""
+
+from collections import defaultdict
+from itertools import groupby
+from typing import Any
+
+import torch
+import transfer_queue as tq
+from omegaconf import OmegaConf
+from tensordict import TensorDict
+from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
+
+from ..errors import TrainingStopped
+from ..schemas import Split
+from .core import Rollouts, Scorer, log
+from .preflight import Plan, check_group_size
+from .text import Decoder, template_reasoning
+
+PATH = f"pkg://{__name__}"
+
+
+def sampler(**arguments: Any) -> Any:
+    """What `custom_sampler.name` names. verl would accept the wrong base class for its mode without a word."""
+    return (_Sync if arguments["trainer_mode"] == "sync" else _Async)(**arguments)
+
+
+def placeholder(*, sampler_runs: bool = False, **_: Any) -> dict[str, float]:
+    """The per-rollout reward that verl insists on. The sampler installs it, and overwrites what it returns."""
+    if not sampler_runs:
+        raise TrainingStopped(
+            "rcrl's placeholder is running without its sampler, so every reward would be 0. Set "
+            f"trainer.v1.sampler.custom_sampler.path={PATH} and trainer.v1.sampler.custom_sampler.name=sampler",
+            "no_sampler",
+        )
+    return {"score": 0.0}
+
+
+class _Sync(ReplayBuffer):  # type: ignore[misc]
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        # A sampler is handed no config, tokenizer or logger, but `refill_fn` is the trainer's method.
+        self._trainer: Any = getattr(arguments.get("refill_fn"), "__self__", None)
+        if not hasattr(self._trainer, "config"):
+            raise TrainingStopped("this verl builds its sampler differently from 0.9.1; install that", "version")
+        options: Any = OmegaConf.to_container(arguments["sampler_kwargs"], resolve=True)
+        if "run" not in options:
+            raise TrainingStopped("name the run: +trainer.v1.sampler.sampler_kwargs.run=NAME", "no_run")
+        self._column: str | None = options.pop("criteria_column", None)
+        self._scorer = Scorer(str(options.pop("run")), **options)
+        self._started = False
+        self._validated = 0
+        _take_over_rewards(self._trainer.config)
+
+    def sample(self, global_steps: int, partition_id: str, batch_size: int) -> tuple[Any, dict[str, Any]]:
+        # verl counts training steps from 1, and labels a validation with the number of steps done.
+        split: Split = "eval" if partition_id == "val" else "train"
+        step = global_steps - (split == "train")
+        if not self._started:
+            self._start(step)
+        batch, metrics = super().sample(global_steps=global_steps, partition_id=partition_id, batch_size=batch_size)
+        if batch.keys:
+            metrics |= self._score(batch, step, split)
+        if split == "eval":
+            self._validated += batch_size
+            # verl drops a validation batch's metrics, and the win rate needs all of the batches.
+            if self._validated >= len(self._trainer.val_dataset):
+                self._validated = 0
+                if progress := self._scorer.progress(step):
+                    self._trainer.logger.log(data={f"val-{key}": each for key, each in progress.items()}, step=step)
+        return batch, metrics
+
+    def _start(self, step: int) -> None:
+        trainer, config = self._trainer, self._trainer.config
+        needed = {"data_source", "reward_model", *([self._column] if self._column else [])}
+        for dataset in (trainer.train_dataset, trainer.val_dataset):
+            if missing := needed - dataset[0].keys():
+                raise TrainingStopped(f"a dataset has no column {min(missing)!r}", "no_column")
+        algorithm = config.algorithm
+        divides = str(algorithm.adv_estimator).startswith("grpo") and algorithm.norm_adv_by_std_in_grpo
+        template = config.data.get("apply_chat_template_kwargs") or {}
+        plan = Plan(
+            group_size=config.actor_rollout_ref.rollout.n,
+            reasoning=template_reasoning(trainer.processor or trainer.tokenizer, **template),
+            prompt_tokens=config.data.max_prompt_length,
+            rollout_tokens=config.actor_rollout_ref.rollout.response_length,
+            steps=trainer.total_training_steps,
+            own_criteria=self._column is not None,
+            stop_dividing="algorithm.norm_adv_by_std_in_grpo=False" if divides else None,
+        )
+        self._scorer.start(plan, step)
+        self._decode = Decoder(trainer.tokenizer)
+        self._started = True
+
+    def _score(self, batch: Any, step: int, split: Split) -> dict[str, float]:
+        fields = ["raw_prompt", "responses", "response_mask", *([self._column] if self._column else [])]
+        data = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=fields)
+        prompts, responses, masks = (list(data[field]) for field in fields[:3])
+        cells = list(data[self._column]) if self._column else [None] * len(prompts)
+        groups = _sessions(batch.keys)
+        requests = []
+        for sessions in groups:
+            finals = [rows[-1] for rows in sessions]
+            answers = [self._answer(responses[row], masks[row]) for row in finals]
+            requests.append(Rollouts(prompts[finals[0]], answers, cells[finals[0]]))
+        scored = self._scorer.score(requests, step, split)
+
+        scores = [torch.zeros(len(response)) for response in responses]
+        for sessions, rewards in zip(groups, scored.rewards, strict=True):
+            # verl takes no baseline from a group of one, so its reward would be its advantage.
+            if len(sessions) > 1 or split == "eval":
+                for rows, reward in zip(sessions, rewards, strict=True):
+                    for row in rows:
+                        scores[row][-1] = reward
+        column = TensorDict({"rm_scores": torch.nested.as_nested_tensor(scores, layout=torch.jagged)}, len(scores))
+        tq.kv_batch_put(keys=batch.keys, partition_id=batch.partition_id, fields=column)
+        return scored.metrics
+
+    def _answer(self, tokens: Any, mask: Any) -> Any:
+        """Text; or messages, where the mask shows that tools wrote some of it."""
+        if mask.all():
+            return self._decode([tokens.tolist()])[0]
+        turns = groupby(zip(tokens.tolist(), mask.tolist(), strict=True), key=lambda pair: pair[1])
+        return [
+            {"role": "assistant" if own else "tool", "content": self._decode([[token for token, _ in turn]])[0]}
+            for own, turn in turns
+        ]
+
+
+class _Async(_Sync, ReplayBufferAsync):  # type: ignore[misc]
+    """The same scoring over the asynchronous modes' sampling."""
+
+
+def _sessions(keys: list[str]) -> list[list[list[int]]]:
+    """Row numbers by group, then by session, then in the order written. A key is `{uid}_{session}_{index}`."""
+    groups: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    parts = [key.rsplit("_", 2) for key in keys]
+    for row, (uid, session, _) in sorted(enumerate(parts), key=lambda item: int(item[1][2])):
+        groups[uid][session].append(row)
+    return [list(sessions.values()) for sessions in groups.values()]
+
+
+def _take_over_rewards(config: Any) -> None:
+    """Check the config, and install the placeholder before verl's reward workers start."""
+    check_group_size(config.actor_rollout_ref.rollout.n)
+    function = config.reward.custom_reward_function
+    if config.reward.reward_model.enable or (function.path and function.name != "placeholder"):
+        raise TrainingStopped(
+            "rcrl writes each rollout's whole reward, so it cannot run beside another: unset "
+            "reward.custom_reward_function.path and reward.reward_model.enable",
+            "other_reward",
+        )
+    ours = {"path": PATH, "name": "placeholder", "reward_kwargs": {"sampler_runs": True}}
+    OmegaConf.update(config, "reward.custom_reward_function", ours, force_add=True)
+    for setting in ("algorithm.filter_groups.enable", "trainer.v1.sampler.sync_refill_failed_groups"):
+        if OmegaConf.select(config, setting):
+            log.warning("rcrl: verl ignores %s under a custom sampler", setting)
