@@ -18,7 +18,7 @@ _TODAY = datetime(2025, 1, 1)
 
 @dataclass(frozen=True)
 class TokenLayout:
-    frames: tuple[Segment, ...]  # as in `Layout`; the last ends where a label comes next
+    frames: tuple[Segment, ...]  # around the task, each rollout and the criterion; a label comes after the last
     labels: tuple[int, ...]
 
     @property
@@ -46,15 +46,15 @@ class Encoder:
         return segments
 
     def layout(self, layout: Layout) -> TokenLayout:
-        *frames, ending = self._render(layout.fill(*[_SLOT] * (len(layout.frames) - 1))).split(_SLOT)
-        if len(frames) != len(layout.frames) - 1:
+        frames = self._render(layout.question(_SLOT, [_SLOT] * (len(layout.frames) - 2))).split(_SLOT)
+        if len(frames) != len(layout.frames):
             raise StartupError(f"The chat template of {self._model} drops or repeats the message. Use another --model.")
-        if ending.rstrip().endswith("<think>"):  # a template with no switch for thinking
-            ending += "\n</think>\n\n"
-        # A space belongs to the word after it, so the criterion brings its own.
-        frames[-1] = frames[-1].removesuffix(" ")
+        if frames[-1].rstrip().endswith("<think>"):  # a template with no switch for thinking
+            frames[-1] += "\n</think>\n\n"
+        before, after = layout.answer
+        frames[-1] += before
         # Tokenizers differ on whether the space before a label is part of it; whole answers settle that.
-        answers = self._encode([f"{ending}{layout.answer} {label}" for label in layout.labels])
+        answers = self._encode([f"{after} {label}" for label in layout.labels])
         labels = tuple(answer[-1] for answer in answers)
         if len({answer[:-1] for answer in answers}) != 1 or len(set(labels)) != len(labels):
             raise StartupError(

@@ -1,15 +1,22 @@
 """Build the judge that a config describes."""
 
 import asyncio
+import shlex
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 from typing import Any
 
+from reward_service.engines import vllm_process
 from reward_service.engines.base import EngineError
+from reward_service.engines.fleet import Fleet
+from reward_service.engines.server import Server
+from reward_service.engines.vllm import VllmEngine
 from reward_service.errors import StartupError
 
 from .base import Judge
+from .chat_judge import ChatJudge
 from .config import JudgeConfig
 from .token_judge import TokenJudge
 
@@ -19,12 +26,24 @@ GPU_MODEL = "Qwen/Qwen3-4B"
 
 @asynccontextmanager
 async def open_judge(config: JudgeConfig) -> AsyncIterator[Judge]:
+    _reject_unused(config)
+    opener = {"local": _open_local, "vllm": _open_vllm, "openai": _open_chat}[config.engine]
     async with AsyncExitStack() as stack:
         try:
-            judge = await _open_local(config, stack)
+            judge = await opener(config, stack)
         except EngineError as error:
             raise StartupError(f"The {config.engine} engine cannot start: {error}") from error
         yield judge
+
+
+def _reject_unused(config: JudgeConfig) -> None:
+    """Going on would judge with something other than what was asked for."""
+    if config.engine == "local" and config.engine_url:
+        raise StartupError("--engine-url needs --engine vllm or --engine openai.")
+    if config.engine == "openai" and not config.engine_url:
+        raise StartupError("--engine openai needs --engine-url, the address of a chat server.")
+    if config.engine != "openai" and config.reason_first:
+        raise StartupError("--reason-first needs --engine openai: the other engines generate no text.")
 
 
 async def _open_local(config: JudgeConfig, stack: AsyncExitStack) -> Judge:
@@ -33,16 +52,56 @@ async def _open_local(config: JudgeConfig, stack: AsyncExitStack) -> Judge:
 
     from .batching import BatchedEngine
 
-    try:
-        device = str(pick_device(config.device))
-        model = config.model or (GPU_MODEL if device.startswith("cuda") else CPU_MODEL)
-        tokenizer = await asyncio.to_thread(_load_tokenizer, model, "--model")
-        local = await asyncio.to_thread(LocalEngine.load, model, device, config.dtype, config.memory_gb)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise EngineError(f"{error} Check --model, --device and --dtype.") from error
+    device = pick_device(config.device)
+    model = config.model or _default_model(device)
+    tokenizer = await asyncio.to_thread(_load_tokenizer, config.tokenizer or model, "--model")
+    local = await asyncio.to_thread(LocalEngine.load, model, device, config.dtype, config.memory_gb)
     engine = BatchedEngine(local, config.engine_timeout)
     stack.push_async_callback(engine.aclose)
     return TokenJudge(model, "local", tokenizer, engine)
+
+
+async def _open_vllm(config: JudgeConfig, stack: AsyncExitStack) -> Judge:
+    _require("vllm", "transformers", "jinja2")
+    fleet = await (_connect(config, stack) if config.engine_url else _start_vllm(config, stack))
+    engine = VllmEngine(fleet)
+    name, weights = fleet.served.name, fleet.served.root or fleet.served.name
+    tokenizer = await asyncio.to_thread(_load_tokenizer, config.tokenizer or weights, "--tokenizer")
+    return TokenJudge(name, "vllm", tokenizer, engine, weights)
+
+
+async def _open_chat(config: JudgeConfig, stack: AsyncExitStack) -> Judge:
+    return await ChatJudge.connect(await _connect(config, stack), config.reason_tokens if config.reason_first else None)
+
+
+async def _connect(config: JudgeConfig, stack: AsyncExitStack) -> Fleet:
+    key = config.engine_key.get_secret_value() if config.engine_key else None
+    urls = (config.engine_url or "").strip(", ").split(",")
+    return await Fleet.connect([_server(url, key, config, stack) for url in urls], config.model)
+
+
+async def _start_vllm(config: JudgeConfig, stack: AsyncExitStack) -> Fleet:
+    try:
+        extra = shlex.split(config.vllm_args)
+    except ValueError as error:
+        raise StartupError(f"--vllm-args cannot be split into arguments: {error}.") from None
+    python = config.vllm_python or sys.executable
+    device = await vllm_process.pick_device(python, config.device)
+    model = config.model or _default_model(device)
+    process = vllm_process.VllmProcess(python, model, device, config.dtype, config.memory_gb, extra)
+    stack.push_async_callback(process.aclose)
+    await process.start()
+    return await Fleet.connect([_server(process.url, process.key, config, stack)], None, on_hang=process.restart)
+
+
+def _server(url: str, key: str | None, config: JudgeConfig, stack: AsyncExitStack) -> Server:
+    server = Server(url, key, config.engine_timeout, config.engine_concurrency)
+    stack.push_async_callback(server.aclose)
+    return server
+
+
+def _default_model(device: str) -> str:
+    return GPU_MODEL if device.startswith("cuda") else CPU_MODEL
 
 
 def _load_tokenizer(name: str, option: str) -> Any:

@@ -12,7 +12,7 @@ from reward_service.engines.base import EngineError, Prompt, Segment, TokenEngin
 
 from .base import Case, TooLong, Verdicts, View
 from .encoder import Encoder, TokenLayout
-from .layout import COMPARE, RATE, digest
+from .layout import COMPARE, RATE, digest, quotable
 from .readout import Readout, engine_failures, expected_score, log_odds
 
 SHORTEST_CUT = 16  # tokens; a verdict on less of a rollout than this would say nothing about it
@@ -63,7 +63,7 @@ class TokenJudge:
 
     def _encode_leaf(self, criterion: str, paired: bool) -> Segment:
         layout = self._compare if paired else self._rate
-        return self._encoder.untrusted([" " + criterion.strip()])[0] + layout.frames[-1]
+        return self._encoder.untrusted([quotable(criterion)])[0] + layout.frames[-1]
 
 
 def length_cap(lengths: Sequence[int], slots: int, fixed: int, context: int, truncate: bool) -> int:

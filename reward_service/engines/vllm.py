@@ -1,0 +1,89 @@
+"""The token engine on a vLLM server: token ids in, exact label log-probabilities out."""
+
+from collections.abc import Sequence
+from itertools import chain, groupby
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from .base import EngineError, LabelLogprobs, Prompt
+from .fleet import Fleet, parse
+from .replies import IMPOSSIBLE, Logprob, Usage
+from .server import Server, all_or_none
+
+_LARGEST_REQUEST = 256  # prompts; vLLM refuses more than 1,024
+
+
+class _Logprobs(BaseModel):
+    top_logprobs: list[dict[str, Logprob]] = Field(min_length=1)
+
+
+class _Choice(BaseModel):
+    index: int
+    logprobs: _Logprobs
+
+
+class _Completion(BaseModel):
+    model: str
+    choices: list[_Choice]
+    usage: Usage = Usage()
+
+
+class VllmEngine:
+    def __init__(self, fleet: Fleet) -> None:
+        if fleet.served.context_length is None:
+            raise EngineError("the server gives no max_model_len, so it is not vLLM. Use --engine openai.")
+        self.context_length = fleet.served.context_length - 1  # vLLM keeps room for the token that it samples
+        self._fleet = fleet
+        # vLLM reports the cached tokens of a request's last prompt only. A server that was asked to report them
+        # (--enable-prompt-tokens-details) therefore gets one prompt a request, and any other gets one view a request.
+        self._counts_tokens = False
+
+    async def label_logprobs(self, prompts: Sequence[Prompt], labels: Sequence[int]) -> LabelLogprobs:
+        # Sorted, prompts walk their tree depth first, so a prefix is used up before a small cache evicts it.
+        order = sorted(range(len(prompts)), key=prompts.__getitem__)
+        size = 1 if self._counts_tokens else _LARGEST_REQUEST
+        views = [list(view) for _, view in groupby((prompts[index] for index in order), lambda prompt: prompt[:-1])]
+        requests = [view[start : start + size] for view in views for start in range(0, len(view), size)]
+        replies = await self._fleet.run(
+            str(prompts[0][0]), lambda server: all_or_none(self._complete(server, part, labels) for part in requests)
+        )
+        back = np.argsort(order)
+        logprobs = np.array([row for rows, _ in replies for row in rows])[back]
+        computed = [usage.computed_tokens for _, usage in replies]
+        self._counts_tokens = None not in computed
+        exact = self._counts_tokens and len(requests) == len(prompts)
+        return LabelLogprobs(logprobs, np.array(computed, dtype=np.int64)[back] if exact else None)
+
+    async def healthy(self) -> bool:
+        return await self._fleet.healthy()
+
+    async def aclose(self) -> None:
+        await self._fleet.aclose()
+
+    async def _complete(
+        self, server: Server, prompts: Sequence[Prompt], labels: Sequence[int]
+    ) -> tuple[list[list[float]], Usage]:
+        body = {
+            "model": self._fleet.served.name,
+            "prompt": [list(chain.from_iterable(prompt)) for prompt in prompts],
+            "max_tokens": 1,
+            "temperature": 0,
+            "repetition_penalty": 1,  # or the model's generation_config would set it
+            "logprobs": len(labels),
+            "logprob_token_ids": list(labels),
+            "return_tokens_as_token_ids": True,
+        }
+        reply = parse(_Completion, await server.post("completions", body), server)
+        if reply.model != self._fleet.served.name:
+            raise EngineError(f"{server.name} answered as a different model, {reply.model}.")
+        tops = {choice.index: choice.logprobs.top_logprobs[0] for choice in reply.choices}
+        try:
+            rows = [[tops[index][f"token_id:{label}"] for label in labels] for index in range(len(prompts))]
+        except KeyError:
+            raise EngineError(
+                f"{server.name} left out a label's log-probability. It needs a vLLM that knows logprob_token_ids."
+            ) from None
+        if np.min(rows) <= IMPOSSIBLE:
+            raise EngineError(f"{server.name} gave a label no probability at all.")
+        return rows, reply.usage

@@ -1,0 +1,117 @@
+"""The judge for a chat server, which applies its own template and tokenises for itself."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+
+import numpy as np
+
+from reward_service.engines.fleet import Fleet
+from reward_service.engines.openai import ChatEngine, Overflow, Reply
+
+from .base import Case, TooLong, Verdicts, View
+from .chat_reply import read_direct, read_reasoned
+from .escape import Escaper
+from .layout import COMPARE, RATE, Layout, digest
+from .readout import Readout, engine_failures, expected_score, log_odds
+
+_ANSWER_TOKENS = 8  # enough for "**Response A**" and the word after it
+_SHORTEST_CUT = 64  # bytes
+_escape = Escaper()
+
+
+class ChatJudge:
+    engine = "openai"
+
+    def __init__(self, chat: ChatEngine, reasoning: bool, max_tokens: int) -> None:
+        served, greeting = chat.fleet.served, chat.greeting
+        self.chat = chat
+        self.reasoning = reasoning
+        self.model = served.name
+        self.context_length = served.context_length - max_tokens if served.context_length else None
+        self.overhead_tokens = greeting.usage.prompt_tokens if greeting.usage else 0
+        weights = (served.root, served.size, greeting.model)
+        self.layout = digest(astuple(COMPARE), astuple(RATE), weights, reasoning, bool(greeting.tokens))
+
+    @classmethod
+    async def connect(cls, fleet: Fleet, reason_tokens: int | None) -> "ChatJudge":
+        """With `reason_tokens`, the judge reasons for at most that long before each verdict."""
+        reasoning, max_tokens = reason_tokens is not None, reason_tokens or _ANSWER_TOKENS
+        hello = COMPARE.message("Greet me.", ("Hello!", "No."), "is polite", reasoning)
+        return cls(await ChatEngine.connect(fleet, hello, max_tokens, reasoning=reasoning), reasoning, max_tokens)
+
+    async def healthy(self) -> bool:
+        return await self.chat.fleet.healthy()
+
+    async def prepare(
+        self, task: str, rollouts: Sequence[str], criteria: Sequence[str], *, paired: bool, truncate: bool
+    ) -> Case:
+        case = ChatCase(self, _escape(task), [_escape(rollout) for rollout in rollouts])
+        layout, slots = (COMPARE, 2) if paired else (RATE, 1)
+        if truncate and criteria and len(rollouts) >= slots:
+            return await case.cut_to_fit(layout, slots, max(criteria, key=len))
+        return case
+
+
+@dataclass(frozen=True)
+class ChatCase:
+    judge: ChatJudge
+    task: str
+    rollouts: Sequence[str]
+    truncated: Sequence[int] = ()
+
+    async def compare(self, views: Sequence[View], criteria: Sequence[str]) -> Verdicts:
+        return await self._judge(COMPARE, [[self.rollouts[a], self.rollouts[b]] for a, b in views], criteria, log_odds)
+
+    async def rate(self, criteria: Sequence[str]) -> Verdicts:
+        return await self._judge(RATE, [[rollout] for rollout in self.rollouts], criteria, expected_score)
+
+    async def cut_to_fit(self, layout: Layout, slots: int, criterion: str) -> "ChatCase":
+        """Only the server can count tokens, so try the longest verdict on it, a quarter shorter each time."""
+        encoded = [rollout.encode() for rollout in self.rollouts]
+        cap = max(map(len, encoded))
+        while True:
+            shown = [rollout[:cap].decode(errors="ignore") for rollout in encoded]
+            longest = sorted(shown, key=lambda rollout: len(rollout.encode()))[-slots:]
+            message = self._message(layout, longest, criterion)
+            try:
+                if len(message.encode()) > (self.judge.context_length or 0):  # a token holds a byte or more
+                    await self._send([message])
+            except TooLong:
+                if (cap := cap * 3 // 4) < _SHORTEST_CUT:
+                    raise
+            else:
+                cut = [position for position, rollout in enumerate(encoded) if len(rollout) > cap]
+                return replace(self, rollouts=shown, truncated=cut)
+
+    async def _judge(
+        self, layout: Layout, shown: Sequence[Sequence[str]], criteria: Sequence[str], readout: Readout
+    ) -> Verdicts:
+        if not shown or not criteria:
+            return Verdicts(np.zeros((len(shown), len(criteria))), None, 0, 0)
+        replies = await self._send([self._message(layout, texts, name) for texts in shown for name in criteria])
+        read = read_reasoned if self.judge.reasoning else read_direct
+        with engine_failures():
+            readings = [read(reply, layout.labels) for reply in replies]
+        masses = [mass for _, mass in readings if mass is not None]
+        usages = [reply.usage for reply in replies if reply.usage]
+        computed = [usage.computed_tokens for usage in usages if usage.computed_tokens is not None]
+        return Verdicts(
+            values=readout(np.array([logprobs for logprobs, _ in readings])).reshape(len(shown), len(criteria)),
+            label_mass=float(np.mean(masses)) if masses else None,
+            prompt_tokens=sum(usage.prompt_tokens for usage in usages),
+            computed_tokens=sum(computed) if len(computed) == len(replies) else None,
+        )
+
+    def _message(self, layout: Layout, rollouts: Sequence[str], criterion: str) -> str:
+        return layout.message(self.task, rollouts, _escape(criterion), self.judge.reasoning)
+
+    async def _send(self, messages: Sequence[str]) -> list[Reply]:
+        try:
+            with engine_failures():
+                return await self.judge.chat.complete(self.task, messages)
+        except Overflow:
+            limit = f" of {self.judge.context_length} tokens" if self.judge.context_length else ""
+            raise TooLong(
+                f"a verdict on the task and its rollouts, up to {max(map(len, messages))} characters in all, "
+                f"exceeds the judge's context{limit}"
+            ) from None

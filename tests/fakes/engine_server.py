@@ -1,0 +1,182 @@
+"""A fast fake model server that speaks enough of vLLM's API and the chat API for both remote engines.
+
+    python -m tests.fakes.engine_server --port 8001 [--model NAME]
+    rcrl serve --engine openai --engine-url http://127.0.0.1:8001
+
+A rollout's merit is its count of "good", plus under 1 in all for sharing a word with the task, sharing one with the
+criterion, and a hash of it and the criterion. So more "good" always wins once both orders are averaged. A verdict's
+log-odds are the difference in merit plus SLOT_BIAS, and a rating rises with merit.
+
+`POST /control` takes any fields of `Control`, which hold until set again. `GET /control` also counts requests.
+Only `/v1/completions`, for `--engine vllm`, loads a tokenizer (that of TOKENIZER).
+"""
+
+import argparse
+import asyncio
+import json
+import math
+import re
+import zlib
+from functools import cache
+from typing import Literal
+
+import uvicorn
+from pydantic import BaseModel, ConfigDict
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
+
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SLOT_BIAS = 0.3
+
+
+class Control(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    fault: Literal["none", "hang", "429", "500", "nan", "no_verdict"] = "none"
+    times: int | None = None  # the fault ends after this many requests; None means when it is unset
+    delay: float = 0  # seconds before each answer
+    model: str = "fake-judge"
+    root: str | None = TOKENIZER  # vLLM's name for the weights behind `model`
+    context: int = 8192  # in tokens; a chat message has one for each four characters
+    logprobs: bool = True
+    cached_tokens: int | None = None  # reported for each request
+    rejects: list[str] = []  # request fields that get a 400
+    key: str | None = None
+
+
+def words(text):
+    return set(re.findall(r"\w{4,}", text.lower()))
+
+
+def merit(task, rollout, criterion):
+    shared = bool(words(rollout) & words(task)) + bool(words(rollout) & words(criterion))
+    return rollout.lower().count("good") + 0.4 * shared + 0.1 * zlib.crc32(f"{criterion}|{rollout}".encode()) / 2**32
+
+
+def label_logprobs(prompt):
+    task, *rollouts = (text for _, text in re.findall(r"<(task|Response(?: A| B)?)>\n(.*?)\n</\1>", prompt, re.S))
+    criterion = prompt.rsplit('"', 2)[1]
+    merits = [merit(task, rollout, criterion) for rollout in rollouts]
+    if len(merits) == 2:
+        logits = {"A": merits[0] + SLOT_BIAS, "B": merits[1]}
+    else:
+        logits = {str(score): (score - 3) * (merits[0] - 2) / 2 for score in range(1, 6)}
+    top = max(logits.values())
+    total = top + math.log(sum(math.exp(logit - top) for logit in logits.values()))
+    return {label: logit - total for label, logit in logits.items()}
+
+
+@cache
+def tokenizer():
+    from tokenizers import Tokenizer
+
+    return Tokenizer.from_pretrained(TOKENIZER)
+
+
+def reply(body, status=200, **headers):
+    return Response(json.dumps(body), status, headers, "application/json")  # unlike JSONResponse, this can write NaN
+
+
+def failure(status, message, **headers):
+    return reply({"error": {"message": message, "code": status}}, status, **headers)
+
+
+class FakeEngine(Starlette):
+    def __init__(self, **control):
+        super().__init__(
+            routes=[
+                Route("/control", self.steer, methods=["GET", "POST"]),
+                Route("/v1/models", self.models),
+                Route("/v1/completions", self.answer, methods=["POST"]),
+                Route("/v1/chat/completions", self.answer, methods=["POST"]),
+            ]
+        )
+        self.control = Control(**control)
+        self.requests = self.in_flight = self.most_in_flight = 0
+
+    def set(self, **control):
+        self.control = Control(**self.control.model_dump() | control)
+
+    async def steer(self, request):
+        if request.method == "POST":
+            self.set(**await request.json())
+        return reply(self.control.model_dump() | {"requests": self.requests, "in_flight": self.in_flight})
+
+    async def models(self, request):
+        card = {"id": self.control.model, "root": self.control.root, "max_model_len": self.control.context}
+        return self.denial(request) or reply({"object": "list", "data": [card]})
+
+    def denial(self, request):
+        given = request.headers.get("authorization")
+        if self.control.key and given != f"Bearer {self.control.key}":
+            return failure(401, f"Incorrect API key provided: {given}")
+        return None
+
+    async def answer(self, request):
+        body, control, fault = await request.json(), self.control, self.control.fault
+        if control.times is not None:
+            self.set(**({"times": control.times - 1} if control.times > 1 else {"times": None, "fault": "none"}))
+        self.requests += 1
+        self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        try:
+            if fault == "hang":
+                await request.receive()  # until the client leaves
+                return Response(status_code=504)
+            await asyncio.sleep(control.delay)
+        finally:
+            self.in_flight -= 1
+        if fault in ("429", "500"):  # real servers echo prompts in errors too
+            return failure(int(fault), f"cannot serve {body}", **{"retry-after": "0"})
+        if rejected := [field for field in control.rejects if field in body]:
+            return failure(400, f"Unsupported parameter: '{rejected[0]}'")
+        if body["model"] != control.model:
+            return failure(404, f"The model `{body['model']}` does not exist.")
+        return self.denial(request) or self.complete(body, control, fault)
+
+    def complete(self, body, control, fault):
+        if "messages" in body:
+            prompts = [body["messages"][-1]["content"]]
+            sizes = [len(prompts[0]) // 4]
+        else:
+            prompts = tokenizer().decode_batch(body["prompt"], skip_special_tokens=False)
+            sizes = [len(prompt) for prompt in body["prompt"]]
+        if max(sizes) >= control.context:
+            return failure(400, f"This model's maximum context length is {control.context} tokens.")
+        choices = []
+        for index, prompt in enumerate(prompts):
+            logprobs = label_logprobs(prompt)
+            logprobs = {"nan": dict.fromkeys(logprobs, math.nan), "no_verdict": {"Sorry": 0.0}}.get(fault, logprobs)
+            choice = chat_choice(body, logprobs, control) if "messages" in body else token_choice(body, logprobs)
+            choices.append(choice | {"index": index, "finish_reason": "stop"})
+        details = None if control.cached_tokens is None else {"cached_tokens": control.cached_tokens}
+        usage = {"prompt_tokens": sum(sizes), "prompt_tokens_details": details}
+        return reply({"model": control.model, "choices": choices, "usage": usage})
+
+
+def token_choice(body, logprobs):
+    labels = {id: tokenizer().decode([id]).strip() for id in body["logprob_token_ids"]}
+    top = {f"token_id:{id}": logprobs.get(label, -9999.0) for id, label in labels.items()}
+    return {"logprobs": {"top_logprobs": [top]}}
+
+
+def chat_choice(body, logprobs, control):
+    label = max(logprobs, key=logprobs.get)
+    if "Verdict:" in body["messages"][-1]["content"].rpartition("</")[2]:
+        return {"message": {"content": f"One could say Verdict: A, or Verdict: B.\n\nVerdict: {label}"}}
+    top = [{"token": token, "logprob": logprob} for token, logprob in logprobs.items()]
+    content = [{"token": label, "logprob": logprobs[label], "top_logprobs": top}]
+    given = control.logprobs and body.get("logprobs")
+    return {"message": {"content": label}, "logprobs": {"content": content} if given else None}
+
+
+app = FakeEngine()
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--model", default=app.control.model)
+    options = parser.parse_args()
+    app.set(model=options.model)
+    uvicorn.run(app, host="127.0.0.1", port=options.port, log_level="warning", timeout_graceful_shutdown=1)
