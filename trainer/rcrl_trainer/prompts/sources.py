@@ -91,7 +91,7 @@ def _read(source: str) -> Rows:
 def _json_lines(path: Path) -> Rows:
     for number, row in read_lines(path):
         if isinstance(row, ValueError):
-            raise row
+            raise ValueError(f"{path}, {row}")
         yield f"{path}, line {number}", row
 
 

@@ -1,0 +1,1 @@
+"""Measure trained models with any judge that the service can run."""
