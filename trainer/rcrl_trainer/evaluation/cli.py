@@ -20,6 +20,9 @@ app = Typer(no_args_is_help=True, help="Measure trained models. Run a command ag
 HELD_OUT = "creative_writing_held_out"
 OVERALL = "is of higher quality overall"
 
+# The blanks undo RCRL_ variables meant for the judge. A poor picker is a finding, so it is not refused.
+_PICKER = {"engine": "local", "engine_url": "", "tokenizer": "", "reason_first": False, "skip_judge_check": True}
+
 _MODEL = "A Hub name, a model's folder, a LoRA adapter, or a run's folder"
 OneModel = Annotated[str, Argument(help=f"{_MODEL} (its last checkpoint).")]
 Base = Annotated[str | None, Option(help="The model to compare with.", show_default="the adapter's base")]
@@ -97,8 +100,7 @@ def gap(
 
     chosen = find_latest(model)
     study = _study(load_prompts(prompts), scope, sampling)
-    # How well the model picks is the thing measured, so a poor picker must not be refused.
-    itself = {"model": chosen.base or chosen.name, "engine": "local", "skip_judge_check": True}
+    itself = _PICKER | {"model": chosen.base or chosen.name}
     token = os.environ.get("RCRL_PICKER_TOKEN")
     with judging.open("hard") as judge, open_judge(picker_url, token, itself, truncate=judging.truncate) as picker:
         if picker.model == judge.model:

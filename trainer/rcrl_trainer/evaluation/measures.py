@@ -13,7 +13,7 @@ from .cache import Cache
 from .judging import Judge
 from .models import Model
 from .sampling import Sampling, draw
-from .statistics import Floats, elo_ratings, healthbench_score, mean_over_prompts
+from .statistics import Floats, elo_ratings, gain, healthbench_score, mean_over_prompts
 
 Report = dict[str, Any]
 Texts = list[list[str]]  # [prompts, samples]
@@ -111,7 +111,7 @@ def healthbench(study: Study, judge: Judge, models: Sequence[Model], samples: in
         score = mean_over_prompts(scores).clipped(0, 1)
         entry = {"model": model.name, "score": asdict(score), "by_prompt": scores.tolist()}
         if entries:
-            entry["gain"] = asdict(mean_over_prompts(scores - entries[0]["by_prompt"], -1, 1))
+            entry["gain"] = asdict(gain(entries[0]["by_prompt"], scores))
             start = entries[0]["score"]["value"]
             entry["relative_gain"] = score.value / start - 1 if start else None
         entries.append(entry)

@@ -22,22 +22,22 @@ class Estimate:
         return Estimate(value, (lower, upper))
 
 
-def resampled_means(by_prompt: Floats, low: float = 0, high: float = 1) -> Floats:
+def resampled_means(by_prompt: Floats) -> Floats:
     """A Bayesian bootstrap of the mean over prompts: [prompts, measures] to [draws, measures].
 
-    Half a prompt is added at `low` and half at `high`, so that a clean sweep of few prompts is not taken as certain.
+    Half a prompt is added at 0 and half at 1, so that a clean sweep of few prompts is not taken as certain.
     For prompts that are each won or lost, this gives the Jeffreys interval.
     """
     random = np.random.default_rng(0)
     weights = random.exponential(size=(DRAWS, len(by_prompt)))
     lows, highs = random.gamma(0.5, size=(2, DRAWS, by_prompt.shape[1]))
-    means: Floats = (weights @ by_prompt + low * lows + high * highs) / (weights.sum(1, keepdims=True) + lows + highs)
+    means: Floats = (weights @ by_prompt + highs) / (weights.sum(1, keepdims=True) + lows + highs)
     return means
 
 
-def mean_over_prompts(by_prompt: ArrayLike, low: float = 0, high: float = 1) -> Estimate:
+def mean_over_prompts(by_prompt: ArrayLike) -> Estimate:
     values = np.asarray(by_prompt, float)
-    return _estimate(values.mean(), resampled_means(values[:, None], low, high))
+    return _estimate(values.mean(), resampled_means(values[:, None]))
 
 
 def elo_ratings(wins: Floats, models: int) -> list[Estimate]:
@@ -53,6 +53,12 @@ def elo_ratings(wins: Floats, models: int) -> list[Estimate]:
 def healthbench_score(points: Sequence[float], met: Sequence[bool]) -> float:
     """The points of the met items over the positive points. It is negative where faults outweigh merits."""
     return sum(p for p, is_met in zip(points, met, strict=True) if is_met) / sum(p for p in points if p > 0)
+
+
+def gain(before: ArrayLike, after: ArrayLike) -> Estimate:
+    """The change in HealthBench's clipped mean. Both sides are resampled with the same prompts."""
+    scores = np.column_stack([before, after]).astype(float)
+    return _estimate(np.diff(scores.mean(0).clip(0, 1))[0], np.diff(resampled_means(scores).clip(0, 1))[:, 0])
 
 
 def _elo(rates: Floats, models: int) -> Floats:

@@ -18,7 +18,7 @@ _FILE_SUFFIXES = (*_JSON_LINES, ".txt", ".md", ".csv", ".tsv", ".parquet", ".gz"
 _DATASET = re.compile(r"(?P<name>\w[\w.-]*/[\w.-]+)(?::(?P<config>[^:]+)(?=:))?(?::(?P<split>[^:]+))?")
 
 # Each raw row comes with its place in the source, for error messages.
-Rows = Iterator[tuple[str, Any]]
+Rows = Iterator[tuple[str, dict[str, Any]]]
 
 
 class _Row(BaseModel):
@@ -62,9 +62,11 @@ def _content(message: Message) -> str:
     return content if isinstance(content, str) else "".join(part.text for part in content)
 
 
-def _checked(place: str, row: Any) -> _Row:
-    if not isinstance(row, dict):
-        raise ValueError(f"{place}: must be an object with a `prompt`")
+def _checked(place: str, row: dict[str, Any]) -> _Row:
+    for key in row:
+        # Other fields are ignored, so this one's criteria would be lost unseen.
+        if key.lower() in ("prompt", "criteria", "rubrics") and not key.islower():
+            raise ValueError(f"{place}: write `{key}` in lower case")
     try:
         # Tables write an empty list for a row with no rubric of its own.
         return _Row.model_validate({key: value for key, value in row.items() if key == "prompt" or value})
@@ -118,6 +120,9 @@ def _dataset(name: str, config: str | None, split: str | None) -> Rows:
     try:
         dataset = load_dataset(name, config, split=split or "train")
     except Exception as error:  # datasets, the Hub's client and Arrow share no narrower base.
-        raise ValueError(f"{name} is not a file, and did not load as a dataset: {error}") from None
+        fault = (
+            f"{name} is no dataset" if Path(name).is_dir() else f"no such file: {name}; nor did it load as a dataset"
+        )
+        raise ValueError(f"{fault}: {error}") from None
     for number, row in enumerate(dataset, 1):
         yield f"{name}, row {number}", row
