@@ -1,5 +1,9 @@
 """The one error that the service turns into a reply."""
 
+import traceback
+
+import structlog
+
 from rcrl_client.schemas import STATUS, Failure, Problem
 
 
@@ -18,3 +22,10 @@ class ServiceError(Exception):
 
 class StartupError(Exception):
     """The service cannot start as configured. The message names the cause and the remedy."""
+
+
+def unexpected(error: BaseException) -> ServiceError:
+    """Log where a bug struck. Its message is left out, because that may quote a rollout."""
+    where = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in traceback.extract_tb(error.__traceback__)]
+    structlog.get_logger().error("unexpected error", type=type(error).__name__, traceback=where)
+    return ServiceError("internal_error", f"the service hit a bug ({type(error).__name__}); its log says where")

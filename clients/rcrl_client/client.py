@@ -10,7 +10,6 @@ from typing import Any, Self, TypeVar
 
 import httpx
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError
 
 from .connection import Connection
 from .errors import ContentRefused, InvalidRequest, RcrlError, Unavailable, error_for
@@ -202,10 +201,7 @@ def _parse(kind: type[T], body: bytes) -> T:
 
 
 def _json(model: BaseModel) -> bytes:
-    try:
-        return model.model_dump_json(exclude_unset=True).encode()
-    except PydanticSerializationError:
-        raise InvalidRequest("tool_calls: `arguments` holds a lone surrogate", "invalid_request") from None
+    return model.model_dump_json(exclude_unset=True).encode()
 
 
 def _encode(group: Group | Mapping[str, Any]) -> bytes:

@@ -1,6 +1,7 @@
 """Types that the wire models share."""
 
-from typing import Annotated
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -23,10 +24,10 @@ class Output(BaseModel):
     """Sent by the service. Unknown fields are ignored, so that an older client can read a newer service."""
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: ValidationError | Sequence[Mapping[str, Any]]) -> str:
     """Name each faulty field and its fault, without repeating the input, which may be private."""
     faults = []
-    for fault in error.errors(include_url=False, include_input=False)[:5]:
+    for fault in (error.errors(include_url=False) if isinstance(error, ValidationError) else error)[:5]:
         # Parts in angle brackets are the tags of unions, not fields.
         parts = [part for part in fault["loc"] if not str(part).startswith("<")]
         field = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:64]}" for part in parts).lstrip(".")
@@ -36,6 +37,8 @@ def explain(error: ValidationError) -> str:
 
 
 _PLAINER = {
+    "model_type": "must be an object",
+    "model_attributes_type": "must be an object",
     "extra_forbidden": "unknown field",
     "string_unicode": "holds a lone surrogate, which is not valid text",
 }

@@ -17,6 +17,7 @@ STATUS = {
     "step_required": 422,
     "rollout_too_long": 422,
     "overloaded": 429,
+    "disconnected": 499,
     "internal_error": 500,
     "judge_unavailable": 503,
     "store_unavailable": 503,

@@ -1,11 +1,11 @@
 """A group to score, and its result."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
-from .base import Input, Output, RunName, Step
-from .failures import Failure
+from .base import Input, Output, RunName, Step, explain
+from .failures import Failure, Problem
 from .limits import MAX_GROUPS, MAX_ROLLOUTS
 from .messages import TextOrChat
 from .rubric import Criteria
@@ -13,24 +13,20 @@ from .rubric import Criteria
 Mode = Literal["pairwise", "swiss", "absolute"]
 Split = Literal["train", "eval"]
 
+_EXAMPLE: dict[str, Any] = {
+    "prompt": "Write a two-sentence story about a lighthouse.",
+    "completions": [
+        "The lamp failed at midnight. Ines climbed up with a candle and held it until dawn.",
+        "A lighthouse is a tall thing. It is tall.",
+    ],
+    "step": 120,
+}
+
 
 class Group(Input):
     """The rollouts for one prompt."""
 
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [
-                {
-                    "prompt": "Write a two-sentence story about a lighthouse.",
-                    "completions": [
-                        "The lamp failed at midnight. Ines climbed up with a candle and held it until dawn.",
-                        "A lighthouse is a tall thing. It is tall.",
-                    ],
-                    "step": 120,
-                }
-            ]
-        }
-    )
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     prompt: TextOrChat
     completions: list[TextOrChat] = Field(min_length=1, max_length=MAX_ROLLOUTS)
@@ -45,8 +41,19 @@ class Group(Input):
     criteria: Criteria | None = Field(None, description="This prompt's own rubric, which replaces the curriculum.")
 
 
+def _or_failure(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError as error:
+        return Failure(error=Problem(code="invalid_request", message=explain(error)))
+
+
 class Groups(Input):
-    groups: list[Group] = Field(max_length=MAX_GROUPS)
+    """Each group stands alone: a faulty one gets an error in its place, and the others are scored."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"groups": [_EXAMPLE]}]})
+
+    groups: list[Annotated[Group, WrapValidator(_or_failure)]] = Field(max_length=MAX_GROUPS)
 
 
 class Stage(Output):

@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Discriminator, Field, JsonValue, Tag, model_validator
+from pydantic import ConfigDict, Discriminator, Field, JsonValue, Tag, field_validator, model_validator
+from pydantic_core import to_json
 
 from .base import Input, Text
 from .limits import MAX_MESSAGES
@@ -30,6 +31,15 @@ class TextPart(_ChatInput):
 class Function(_ChatInput):
     name: Text
     arguments: JsonValue = None
+
+    @field_validator("arguments")
+    @classmethod
+    def _is_valid_text(cls, value: JsonValue) -> JsonValue:
+        try:
+            to_json(value)
+        except ValueError:
+            raise ValueError("holds a lone surrogate, which is not valid text") from None
+        return value
 
 
 class ToolCall(_ChatInput):

@@ -1,0 +1,34 @@
+"""The routes, assembled."""
+
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
+
+from ..scoring.scorer import Scorer
+from . import dashboard
+from .gate import Gate
+from .metrics import Metrics
+from .replies import documented, handle_failures
+from .run_routes import run_routes
+from .score_routes import score_routes
+from .service_routes import service_routes
+
+
+def create_api(scorer: Scorer, token: str | None) -> FastAPI:
+    app = FastAPI(
+        title="rcrl",
+        version=version("rcrl"),
+        summary="Rewards for groups of rollouts, from a frozen judge under a growing rubric.",
+        redoc_url=None,
+        responses=documented(401 if token else 403),
+        # The gate checks the token; this only gives /docs its Authorize button.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
+    )
+    app.state.held_bytes = 0
+    metrics = Metrics(scorer)
+    for router in score_routes(scorer), run_routes(scorer.runs), service_routes(scorer, metrics), dashboard.router:
+        app.include_router(router)
+    handle_failures(app)
+    app.add_middleware(Gate, token=token, metrics=metrics)
+    return app

@@ -1,0 +1,123 @@
+"""Wire the judge, the store and the routes together, and serve them."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import structlog
+import uvicorn
+from fastapi import FastAPI
+
+from .api.access import create_token_file, is_loopback
+from .api.application import create_api
+from .errors import StartupError
+from .judge.base import Judge
+from .judge.check import require_sound
+from .judge.config import JudgeConfig
+from .judge.loading import open_judge
+from .scoring.scorer import Scorer
+from .settings import Settings
+from .store.opening import open_backend
+from .store.records import JudgeIdentity
+from .store.runs import Runs
+from .store.transaction import Store
+
+log = structlog.get_logger()
+
+
+@asynccontextmanager
+async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncIterator[FastAPI]:
+    """The service as an ASGI app. A `judge` replaces the one that the settings describe."""
+    token = _token(settings)
+    async with AsyncExitStack() as stack:
+
+        async def checked_judge(config: JudgeConfig) -> Judge:
+            opened = await stack.enter_async_context(open_judge(config))
+            if not settings.skip_judge_check:
+                await require_sound(opened)
+            return opened
+
+        backend = await stack.enter_async_context(open_backend(settings.store))
+        judge = judge or await checked_judge(settings)
+        second = settings.progress_judge()
+        scorer = Scorer(
+            judge,
+            await checked_judge(second) if second else judge,
+            Runs(Store(backend), JudgeIdentity(model=judge.model, layout=judge.layout)),
+            max_queued=settings.max_queued_groups,
+            grace=settings.disconnect_grace,
+        )
+        stack.push_async_callback(scorer.flights.aclose)
+        log.info("judge ready", model=judge.model, engine=judge.engine, context_length=judge.context_length)
+        yield create_api(scorer, token)
+
+
+async def serve(settings: Settings, judge: Judge | None = None) -> None:
+    """Serve until SIGTERM or SIGINT, and then finish the requests in progress."""
+    _configure_logs(settings.log_level)
+    # uvicorn raises the signal again once it has drained. As an exit, that still closes the judge and the store.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if settings.exit_with_parent:
+        threading.Thread(target=_stop_when_stdin_closes, daemon=True).start()
+    with _bind(settings.host, settings.port) as listener:
+        async with open_app(settings, judge) as app:
+            config = uvicorn.Config(
+                app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_keep_alive=75
+            )
+            log.info("serving", host=settings.host, port=settings.port)
+            await uvicorn.Server(config).serve([listener])
+
+
+def _token(settings: Settings) -> str | None:
+    if settings.token_file and not settings.token:
+        create_token_file(settings.token_file)
+    token = settings.read_token()
+    if token is None and not is_loopback(settings.host):
+        raise StartupError(f"{settings.host} is not a loopback address, so it needs a token: set RCRL_TOKEN")
+    return token
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """Take the port before the judge loads, so that a clash shows at once. Nothing listens until all is ready."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise StartupError(f"cannot listen on {host} port {port}: {error.strerror}; see --host and --port") from None
+    return listener
+
+
+def _stop_when_stdin_closes() -> None:
+    while os.read(0, 1024):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _configure_logs(level: str) -> None:
+    structlog.configure(
+        processors=[
+            structlog.contextvars.merge_contextvars,
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("iso"),
+            structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer(),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
+        logger_factory=lambda *_: _Stderr(),
+        cache_logger_on_first_use=True,
+    )
+
+
+class _Stderr:
+    def write(self, line: str) -> None:
+        # A full disk or a closed pipe under the log must not fail a request.
+        with suppress(OSError):
+            os.write(2, f"{line}\n".encode(errors="replace"))
+
+    debug = info = warning = error = write

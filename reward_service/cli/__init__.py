@@ -1,0 +1,1 @@
+"""The commands of `rcrl`. Each imports what is slow only when it runs."""

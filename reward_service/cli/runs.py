@@ -1,0 +1,95 @@
+"""`rcrl runs`: see, steer and move runs."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rcrl_client import Client, Run
+
+from ..settings import Settings
+from .options import Url, with_settings
+
+app = typer.Typer(help="See, steer and move runs.", no_args_is_help=True)
+
+
+def _client(url: str | None) -> Client:
+    return Client(url, patience=0, timeout=60)
+
+
+def _show(run: Run) -> None:
+    notes = ["held"] * run.held + [f"alert: {alert.name}" for alert in run.alerts]
+    if run.boundaries[run.stage.index :]:
+        notes.append(f"the next stage opens at step {run.boundaries[run.stage.index]}")
+    step = "no training yet" if run.latest_step is None else f"step {run.latest_step}"
+    print(run.name, step, f"stage {run.stage.index + 1} of {run.stage.count}", f"{run.groups} groups", *notes, sep="\t")
+
+
+@app.command("list")
+def list_runs(url: Url = None) -> None:
+    """List the runs of a running service."""
+    for run in _client(url).list_runs():
+        _show(run)
+
+
+@app.command()
+def hold(name: str, url: Url = None) -> None:
+    """Keep a run at its stage."""
+    _show(_client(url).steer(name, "hold"))
+
+
+@app.command()
+def release(name: str, url: Url = None) -> None:
+    """End a hold."""
+    _show(_client(url).steer(name, "release"))
+
+
+@app.command()
+def advance(name: str, url: Url = None) -> None:
+    """Open the next stage at the first unscored step."""
+    _show(_client(url).steer(name, "advance"))
+
+
+@app.command()
+def rewind(name: str, step: int, url: Url = None) -> None:
+    """Resume at STEP: set the group count, and forget later boundaries and history."""
+    _show(_client(url).rewind(name, step))
+
+
+@app.command()
+def delete(name: str, url: Url = None) -> None:
+    """Remove a run and all that it stored."""
+    client = _client(url)
+    client.delete_run(client.get_run(name).name)
+
+
+@app.command()
+@with_settings("store")
+def export(settings: Settings, name: str, file: Annotated[Path | None, typer.Argument()] = None) -> None:
+    """Write a run from a store to FILE, or to standard output. It includes the rollouts that the run keeps."""
+    from ..store.opening import open_backend
+    from ..store.transfer import export_run
+
+    async def read() -> str:
+        async with open_backend(settings.store, create=False) as backend:
+            return (await export_run(backend, name)).model_dump_json()
+
+    content = asyncio.run(read())
+    with open(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600) if file else os.dup(1), "wb") as output:
+        output.write(content.encode() + b"\n")
+
+
+@app.command("import")
+@with_settings("store")
+def import_(settings: Settings, file: Annotated[typer.FileText, typer.Argument(encoding="utf-8-sig")]) -> None:
+    """Add an exported run to a store. FILE may be - for standard input."""
+    from ..store.opening import open_backend
+    from ..store.transfer import import_run
+
+    async def write() -> str:
+        async with open_backend(settings.store) as backend:
+            return await import_run(backend, file.read())
+
+    print(f"Imported run {asyncio.run(write())}.")

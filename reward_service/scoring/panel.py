@@ -1,0 +1,94 @@
+"""Put criteria to the judge, and keep count of what that cost."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from rcrl_client.schemas import Usage
+
+from ..curriculum.weights import Active
+from ..errors import ServiceError
+from ..judge.base import Case, Floats, Verdicts, View
+
+MAX_VERDICTS = 500_000
+_VERDICTS_PER_CALL = 16_384  # bounds the prompts that one large group holds in memory
+
+
+def wordings(criteria: Sequence[Active]) -> list[str]:
+    """Each distinct text that the judge is asked about."""
+    return list(dict.fromkeys(text for c in criteria for text in (c.description, c.opposite) if text))
+
+
+class Panel:
+    """The judge's verdicts on one case, by criterion, with opposites subtracted and faults flipped."""
+
+    def __init__(self, case: Case, criteria: Sequence[Active]) -> None:
+        self._case = case
+        self._wordings = wordings(criteria)
+        self._calls: list[Verdicts] = []
+        self._views: list[View] = []
+        column = {text: position for position, text in enumerate(self._wordings)}
+        self._own = [column[c.description] for c in criteria]
+        self._opposite = [column[c.opposite or c.description] for c in criteria]
+        self._opposed = np.array([c.opposite is not None for c in criteria])
+        self._sign = np.array([-1.0 if c.fault else 1.0 for c in criteria])
+
+    async def compare(self, views: Sequence[View]) -> Floats:
+        """The log-odds that the first slot wins: [views, criteria]."""
+        if (verdicts := (len(self._views) + len(views)) * len(self._wordings)) > MAX_VERDICTS:
+            raise ServiceError(
+                "invalid_request",
+                f"this group takes {verdicts} verdicts and the limit is {MAX_VERDICTS}; "
+                "use mode `swiss`, fewer completions or fewer criteria",
+            )
+        per_call = _VERDICTS_PER_CALL // len(self._wordings)
+        parts = [
+            self._accept(await self._case.compare(views[start : start + per_call], self._wordings))
+            for start in range(0, len(views), per_call)
+        ]
+        self._views += views
+        return self._net(np.concatenate(parts)) if parts else np.empty((0, len(self._own)))
+
+    async def rate(self) -> Floats:
+        """Scores in [0, 1]: [rollouts, criteria]."""
+        centred = self._accept(await self._case.rate(self._wordings)) - 0.5
+        return np.clip(0.5 + self._net(centred) / (1 + self._opposed), 0, 1)
+
+    def usage(self, seconds: float) -> Usage:
+        computed = [call.computed_tokens for call in self._calls]
+        return Usage(
+            views=sum(len(call.values) for call in self._calls),
+            verdicts=sum(call.values.size for call in self._calls),
+            prompt_tokens=sum(call.prompt_tokens for call in self._calls),
+            computed_tokens=None if None in computed else sum(filter(None, computed)),
+            seconds=seconds,
+        )
+
+    def label_mass(self) -> float | None:
+        known = [(call.label_mass, call.values.size) for call in self._calls if call.label_mass is not None]
+        return fmean(*zip(*known, strict=True)) if known else None
+
+    def slot_bias(self) -> float | None:
+        return float(self._log_odds().mean()) if self._views else None
+
+    def order_agreement(self) -> float | None:
+        row = {view: position for position, view in enumerate(self._views)}
+        both = [(row[a, b], row[b, a]) for a, b in row if a < b and (b, a) in row]
+        if not both:
+            return None
+        signs = np.sign(self._net(self._log_odds()))[np.array(both)]  # [pairs, 2, criteria]
+        return float((signs[:, 0] == -signs[:, 1]).mean())
+
+    def _log_odds(self) -> Floats:
+        return np.concatenate([call.values for call in self._calls])
+
+    def _net(self, values: Floats) -> Floats:
+        net: Floats = (values[:, self._own] - self._opposed * values[:, self._opposite]) * self._sign
+        return net
+
+    def _accept(self, verdicts: Verdicts) -> Floats:
+        if not np.isfinite(verdicts.values).all():
+            raise ServiceError("judge_unavailable", "the judge returned a verdict that is not a number")
+        self._calls.append(verdicts)
+        return verdicts.values

@@ -1,0 +1,31 @@
+"""How the judge and the store are doing."""
+
+from rcrl_client.schemas import JudgeActivity, JudgeInfo
+
+from ..errors import ServiceError
+from .scorer import Scorer
+
+
+async def require_ready(scorer: Scorer) -> None:
+    await scorer.runs.store.backend.ping()
+    if not await scorer.judge.healthy():
+        raise ServiceError("judge_unavailable", "the judge's engine is down, hung, or serving another model")
+
+
+async def judge_info(scorer: Scorer) -> JudgeInfo:
+    judge, activity = scorer.judge, scorer.activity
+    return JudgeInfo(
+        model=judge.model,
+        engine=judge.engine,
+        context_length=judge.context_length,
+        overhead_tokens=judge.overhead_tokens,
+        progress_model=scorer.progress_judge.model,
+        activity=JudgeActivity(
+            healthy=await judge.healthy(),
+            queued_groups=len(scorer.flights),
+            groups=activity.totals["groups"],
+            verdicts=activity.totals["verdicts"],
+            failures=activity.failures["judge_unavailable"],
+            verdicts_per_second=activity.verdicts_per_second(),
+        ),
+    )

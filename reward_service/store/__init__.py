@@ -1,0 +1,1 @@
+"""Runs and their history. The logic is written once, over backends that only store rows."""

@@ -1,0 +1,138 @@
+"""What users and operators do to a run."""
+
+from rcrl_client.schemas import Alert, CriterionWeight, Run, RunSettings, Stage, StageAction
+
+from ..curriculum.plan import Plan
+from ..curriculum.weights import at_stage
+from ..errors import ServiceError
+from . import history
+from .backend import TABLES
+from .records import JudgeIdentity, Record
+from .transaction import DEFAULT_RUN, Store, Transaction
+
+MAX_RUNS = 1000
+
+
+class Runs:
+    def __init__(self, store: Store, judge: JudgeIdentity) -> None:
+        self.store = store
+        self.judge = judge
+
+    async def get(self, name: str) -> Run:
+        return self._describe(await self.store.read(name))
+
+    async def all(self) -> list[Run]:
+        found = [await self.store.read(name) for name in sorted({DEFAULT_RUN, *await self.store.backend.names()})]
+        return [self._describe(run) for run in found if run.stored or run.name == DEFAULT_RUN]
+
+    async def put(self, name: str, settings: RunSettings) -> Run:
+        wanted = Record.of(Plan.of(settings))
+
+        async def put(run: Transaction) -> Run:
+            if not run.stored and len(await self.store.backend.names()) >= MAX_RUNS:
+                raise ServiceError("invalid_request", f"the store holds {MAX_RUNS} runs, its limit; delete some")
+            if run.stored and run.record.plan_digest == wanted.plan_digest:
+                self.check(run)
+                if run.record.plan == wanted.plan:
+                    return self._describe(run)
+                run.record.plan = wanted.plan
+            elif run.stored and run.record.judge:
+                raise _changed(name, f"this request changes its {_differences(run.record.plan, wanted.plan)}")
+            else:
+                run.record = wanted
+                run.changes.cleared.update(TABLES)
+            if not settings.keep_rollouts:
+                history.forget_rollouts(run)
+            run.save()
+            return self._describe(run)
+
+        return await self.store.update(name, put)
+
+    async def delete(self, name: str) -> None:
+        """Deleting a run that is already gone succeeds, so that the request can be retried."""
+        await self.store.backend.delete(name)
+
+    async def steer(self, name: str, order: StageAction) -> Run:
+        async def steer(run: Transaction) -> Run:
+            plan, boundaries = run.record.plan, run.record.boundaries
+            if order.action != "advance":
+                run.record.boundaries = boundaries.model_copy(update={"held": order.action == "hold"})
+            elif boundaries.at_last_stage(plan):
+                raise ServiceError("invalid_request", f"run {name!r} has already opened its last stage")
+            else:
+                run.record.boundaries = boundaries.advanced(plan)
+            run.save()
+            return self._describe(run)
+
+        return await self.store.update(name, steer)
+
+    async def rewind(self, name: str, step: int) -> Run:
+        async def rewind(run: Transaction) -> Run:
+            record = run.record
+            record.boundaries = record.boundaries.rewound(record.plan, step)
+            record.count = step * (record.plan.settings.groups_per_step or 0)
+            # Their steps and stages belong to the abandoned branch.
+            run.changes.cleared.update(("tickets0", "tickets1"))
+            await history.forget_from(run, step)
+            run.save()
+            return self._describe(run)
+
+        return await self.store.update(name, rewind)
+
+    def check(self, run: Transaction, fingerprint: str | None = None) -> None:
+        """Refuse to go on if the reward would not be the one that the run, or the caller, started with."""
+        record = run.record
+        if record.judge and record.judge != self.judge:
+            other = "another prompt layout" if record.judge.model == self.judge.model else self.judge.model
+            raise _changed(run.name, f"it was judged by {record.judge.model}, and the service now runs {other}")
+        if fingerprint is None or fingerprint == (current := record.fingerprint(self.judge)):
+            return
+        reward, marked, _ = fingerprint.partition("-")
+        if marked and (current.startswith(f"{reward}-") or not run.stored):
+            raise ServiceError(
+                "run_state_lost",
+                f"run {run.name!r} has lost its place in the curriculum: it was deleted, or the store was emptied. "
+                f"Restore the store, or PUT the run and set its step with POST /runs/{run.name}/rewind",
+            )
+        raise ServiceError(
+            "run_changed",
+            f"fingerprint: the settings or the judge of run {run.name!r} have changed since it was issued",
+        )
+
+    def _describe(self, run: Transaction) -> Run:
+        record, plan = run.record, run.record.plan
+        stage = record.boundaries.stage(plan, record.latest_step or 0)
+        weights = {criterion.name: criterion.weight for criterion in at_stage(plan, stage)}
+        return Run(
+            name=run.name,
+            fingerprint=record.fingerprint(self.judge),
+            settings=plan.settings,
+            judge=(record.judge or self.judge).model,
+            latest_step=record.latest_step,
+            groups=record.groups,
+            next_step=record.next_step,
+            stage=Stage(index=stage, count=plan.stage_count),
+            boundaries=list(record.boundaries.starts),
+            held=record.boundaries.held,
+            criteria=[
+                CriterionWeight(name=c.name or "", description=c.description, weight=weights.get(c.name or "", 0.0))
+                for c in plan.criteria
+            ],
+            alerts=open_alerts(record),
+        )
+
+
+def open_alerts(record: Record) -> list[Alert]:
+    return [alert for alert in history.alerts(record) if alert.cleared_step is None]
+
+
+def _changed(name: str, how: str) -> ServiceError:
+    return ServiceError(
+        "run_changed",
+        f"run {name!r} has scored, so its reward is fixed, but {how}. "
+        f"Undo that, use a new run name, or DELETE /runs/{name}",
+    )
+
+
+def _differences(old: Plan, new: Plan) -> str:
+    return ", ".join(name for name, value in old.settings if value != getattr(new.settings, name)) or "rubric text"
