@@ -1,36 +1,64 @@
-"""Attention of a block of rows over its paths in the K/V pool, by torch's fused kernels."""
+"""Attention of blocks of rows over their paths in the K/V pool, by torch's fused kernels."""
 
-import numpy as np
+from collections.abc import Sequence
+from functools import cached_property
+
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from reward_service.engines.local.batch import Block
 from reward_service.engines.local.job import Ints
+
+# Not cuDNN, which compiles a plan for each new shape. MATH is for what the others refuse.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def upload(array: Ints, device: torch.device) -> Tensor:
     return torch.from_numpy(array).to(device, non_blocking=True)
 
 
-class BlockAttention:
-    """Built once for a batch and called in each layer."""
+class Window:
+    """What one block reads from a pool [2, kv heads, slots, head size]. Built once a batch and used in each layer."""
 
-    def __init__(self, block: Block, like: Tensor) -> None:
-        keys, positions = block.visibility()
-        branch_of_row = np.repeat(np.arange(len(block.branches)), [len(branch) for branch in block.branches])
-        position_of_row = np.concatenate([branch.positions for branch in block.branches])
-        self.rows = block.rows
-        self._keys = upload(keys, like.device)
-        hidden = (
-            upload(positions, like.device)[upload(branch_of_row, like.device)]
-            > upload(position_of_row, like.device)[:, None]
+    def __init__(self, block: Block, pool: Tensor, multiple: int) -> None:
+        slots, self._places, self._owners, self._positions = (
+            upload(array, pool.device) for array in block.visibility(multiple)
         )
-        self._mask = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+        self.rows, self.keys = block.rows, len(slots)
+        self._chain = len(block.branches[0].path) == self.keys and len(block.branches) == 1
+        self._dtype = pool.dtype
+        self._index = (torch.arange(2 * pool.shape[1], device=pool.device)[:, None] * pool.shape[2] + slots).flatten()
 
-    def __call__(self, queries: Tensor, pool: Tensor, out: Tensor) -> None:
-        """queries, out: [rows, kv heads, group, head size]; pool: [slots, 2, kv heads, head size]."""
-        group = queries.shape[2]
-        keys, values = pool.index_select(0, self._keys).permute(1, 2, 0, 3)[:, :, None].expand(-1, -1, group, -1, -1)
-        mixed = scaled_dot_product_attention(queries.permute(1, 2, 0, 3), keys, values, self._mask)
-        out.copy_(mixed.permute(2, 0, 1, 3))
+    def visible(self) -> Tensor:
+        """[rows, keys]"""
+        return self._places[self._owners] <= self._positions[:, None]
+
+    def gather(self, pool: Tensor) -> Tensor:
+        """[2, kv heads, keys, head size]"""
+        return pool.flatten(0, 2).index_select(0, self._index).unflatten(0, (2, -1, self.keys))
+
+    def attend(self, queries: Tensor, pool: Tensor) -> Tensor:
+        """[rows, kv heads, group, head size], in and out."""
+        keys, values = self.gather(pool)[:, :, None].expand(-1, -1, queries.shape[2], -1, -1)
+        return scaled_dot_product_attention(queries.permute(1, 2, 0, 3), keys, values, self.mask).permute(2, 0, 1, 3)
+
+    @cached_property
+    def mask(self) -> Tensor:
+        if self._chain:
+            # FlashAttention takes this mask and no other.
+            return causal_lower_right(self.rows, self.keys)
+        return torch.where(self.visible(), 0, -torch.inf).to(self._dtype)
+
+
+class FusedAttention:
+    def __init__(self, blocks: Sequence[Block], pool: Tensor) -> None:
+        # CUDA's masked kernel copies a mask whose rows are not aligned.
+        self._windows = [Window(block, pool, 1 if len(block.branches) == 1 else 16) for block in blocks]
+
+    def __call__(self, queries: Tensor, pool: Tensor) -> Tensor:
+        parts = queries.split([window.rows for window in self._windows])
+        with sdpa_kernel(KERNELS):
+            return torch.cat([window.attend(rows, pool) for window, rows in zip(self._windows, parts, strict=True)])

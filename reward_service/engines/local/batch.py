@@ -1,7 +1,7 @@
 """Lays out a stretch of the prefix tree as rows of one forward pass."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -43,45 +43,57 @@ def walk(job: Job, slots: Slots, free: Ints) -> list[Branch]:
     return branches
 
 
-@dataclass
 class Block:
     """Neighbouring rows that attend in one call, over the union of their paths."""
 
-    branches: list[Branch] = field(default_factory=list)
-    rows: int = 0
+    def __init__(self, branches: Sequence[Branch]) -> None:
+        self.branches = branches
+        self.rows = sum(map(len, branches))
 
-    def visibility(self) -> tuple[Ints, Ints]:
-        """The slots to read [keys], and the position of each on each branch's path [branches, keys].
+    def visibility(self, multiple: int) -> tuple[Ints, Ints, Ints, Ints]:
+        """Row r sees key k if `places[branch[r], k] <= position[r]`.
 
-        A slot that is not on a path gets a position that no row reaches.
+        Returns the keys' slots, padded to a `multiple` with keys that no row sees, then places, branch and position.
         """
         keys = self.branches[0].path.slots
-        places = np.full(max(branch.path.slots.max() for branch in self.branches) + 1, -1)
-        places[keys] = np.arange(len(keys))
+        column = np.full(max(branch.path.slots.max() for branch in self.branches) + 1, -1)
+        column[keys] = np.arange(len(keys))
         for branch in self.branches[1:]:
-            new = branch.path.slots[places[branch.path.slots] < 0]
-            places[new] = len(keys) + np.arange(len(new))
+            new = branch.path.slots[column[branch.path.slots] < 0]
+            column[new] = len(keys) + np.arange(len(new))
             keys = np.concatenate([keys, new])
-        positions = np.full((len(self.branches), len(keys)), np.iinfo(np.int64).max)
-        for row, branch in zip(positions, self.branches, strict=True):
-            row[places[branch.path.slots]] = np.arange(len(branch.path))
-        return keys, positions
+        keys = np.concatenate([keys, np.full(-len(keys) % multiple, keys[0])])
+        places = np.full((len(self.branches), len(keys)), np.iinfo(np.int64).max)
+        for row, branch in zip(places, self.branches, strict=True):
+            row[column[branch.path.slots]] = np.arange(len(branch.path))
+        owners = np.repeat(np.arange(len(self.branches)), [len(branch) for branch in self.branches])
+        return keys, places, owners, np.concatenate([branch.positions for branch in self.branches])
 
 
-def blocks(branches: Sequence[Branch], rows: int) -> Iterator[Block]:
-    """Cut long branches and join short ones into blocks of about `rows` rows.
+def deal(walks: Sequence[Sequence[Branch]], lanes: int, rows: int, key_cost: float) -> list[list[Block]]:
+    """Share the walks' rows among at most `lanes` by cost, in order, as blocks of at most `rows` rows.
 
     Larger blocks make fewer calls, and smaller ones compute fewer scores that the mask then discards.
+    `key_cost` is what attending to one key adds to a row, as a part of the row's other work.
     """
-    block = Block()
-    for branch in branches:
-        pieces = -(-len(branch) // rows)
-        for piece in range(pieces):
-            start, stop = (branch.start + len(branch) * edge // pieces for edge in (piece, piece + 1))
-            if block.rows and (block.rows + stop - start > rows or start < block.branches[0].start - rows):
-                yield block
-                block = Block()
-            block.branches.append(Branch(branch.path.first(stop), start, branch.final and piece == pieces - 1))
-            block.rows += stop - start
-    if block.rows:
-        yield block
+    cost = np.cumsum(1 + key_cost * np.concatenate([branch.positions for walk in walks for branch in walk]))
+    ends = np.unique(np.searchsorted(cost, np.linspace(0, cost[-1], lanes + 1)[1:]) + 1).tolist()
+    shares: list[list[list[Branch]]] = [[]]
+    dealt = room = 0
+    for branches in walks:
+        room = 0  # no block spans two jobs: a mask hides a key, but not a NaN in it
+        for branch in branches:
+            start = branch.start
+            while start < len(branch.path):
+                if dealt == ends[len(shares) - 1]:
+                    shares.append([])
+                    room = 0
+                # A block also ends where the walk climbs far: the rows that follow share few keys with it.
+                if not room or start < shares[-1][-1][0].start - rows:
+                    shares[-1].append([])
+                    room = rows
+                count = min(room, len(branch.path) - start, ends[len(shares) - 1] - dealt)
+                path = branch.path.first(start + count)
+                shares[-1][-1].append(Branch(path, start, branch.final and len(path) == len(branch.path)))
+                start, room, dealt = start + count, room - count, dealt + count
+    return [[Block(pieces) for pieces in share] for share in shares]

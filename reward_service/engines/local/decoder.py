@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import rms_norm
 
-from reward_service.engines.local.attention import BlockAttention, upload
-from reward_service.engines.local.batch import Block
+from reward_service.engines.local.attention import FusedAttention, upload
+from reward_service.engines.local.batch import Block, Branch
 from reward_service.engines.local.head import normalised, with_exact_labels
-from reward_service.engines.local.linear import Linear
+from reward_service.engines.local.linear import Linear, packable
+from reward_service.engines.local.tiled import TiledAttention
 
 HEAD_ROWS = 64  # vocabulary-wide logits are made for this many rows at a time
 
@@ -47,7 +48,7 @@ class Layer:
 
     def project(self, x: Tensor, cos: Tensor, sin: Tensor, slots: Tensor, pool: Tensor) -> Tensor:
         """Write the rows' K/V to the pool, and return their queries [rows, kv heads, group, head size]."""
-        kv_heads, size = pool.shape[2:]
+        _, kv_heads, _, size = pool.shape
         qkv = self._qkv(self._attention_norm(x)).unflatten(1, (-1, size))
         queries, keys = qkv[:, : -2 * kv_heads], qkv[:, -2 * kv_heads : -kv_heads]
         if self._head_norms:
@@ -56,7 +57,7 @@ class Layer:
         turning = qkv[:, :-kv_heads]
         swapped = turning.roll(size // 2, -1)
         turning.mul_(cos).addcmul_(swapped, sin)
-        pool.index_copy_(0, slots, qkv[:, -2 * kv_heads :].unflatten(1, (2, kv_heads)))
+        pool.flatten(0, 1).transpose(0, 1).index_put_((slots,), qkv[:, -2 * kv_heads :])
         return queries.unflatten(1, (kv_heads, -1))
 
     def finish(self, x: Tensor, attended: Tensor) -> Tensor:
@@ -71,12 +72,16 @@ class Decoder:
         body = model.model
         self._embedding, self._rotary = body.embed_tokens, body.rotary_emb
         self._norm, self._head = Norm(body.norm), model.lm_head
-        shape = (slots, 2, model.config.num_key_value_heads, body.layers[0].self_attn.head_dim)
+        shape = (2, model.config.num_key_value_heads, slots, body.layers[0].self_attn.head_dim)
         self._layers = [Layer(body.layers.pop(0)) for _ in range(len(body.layers))]
+        self._attention = TiledAttention if packable(self._head.weight) else FusedAttention
         self._pools = [self._head.weight.new_empty(shape) for _ in self._layers]
 
-    def __call__(self, blocks: Sequence[Block], labels: Sequence[int], pulse: Callable[[], None]) -> Tensor:
-        """The labels' log-probs after each final branch [finals, labels]. Nothing here waits for the device."""
+    def __call__(self, blocks: Sequence[Block], labels: Sequence[int], meet: Callable[[], None]) -> Tensor:
+        """The labels' log-probs after each final branch [finals, labels]. Nothing here waits for a GPU.
+
+        `meet` is called in each layer, between writing these rows' K/V and reading those of other rows.
+        """
         weight = self._head.weight
         branches = [branch for block in blocks for branch in block.branches]
         columns = [(b.path.tokens[b.start :], b.path.slots[b.start :], b.positions) for b in branches]
@@ -84,22 +89,22 @@ class Decoder:
         ends = np.cumsum([len(branch) for branch in branches]) - 1
         finals = upload(ends[[branch.final for branch in branches]], weight.device)
         label_ids = upload(np.array(labels), weight.device)
-        attentions = [BlockAttention(block, weight) for block in blocks]
+        # Only the prompts' last tokens need the last layer's output.
+        tips = [[Branch(b.path, len(b.path) - 1, True) for b in block.branches if b.final] for block in blocks]
+        attention = self._attention(blocks, self._pools[0])
+        tip_attention = self._attention([Block(branches) for branches in tips if branches], self._pools[0])
 
         x = self._embedding(tokens)
         cos, sin = (table[0, :, None] for table in self._rotary(x, positions[None]))
         sin[..., : sin.shape[-1] // 2].neg_()
         for layer, pool in zip(self._layers, self._pools, strict=True):
-            pulse()
             queries = layer.project(x, cos, sin, slots, pool)
-            last = layer is self._layers[-1]
-            if last and not len(finals):
-                return torch.empty(0, len(labels))
-            attended = queries.new_empty(queries.shape)
-            sizes = [attention.rows for attention in attentions]
-            for attention, rows, out in zip(attentions, queries.split(sizes), attended.split(sizes), strict=True):
-                attention(rows, pool, out)
-            x = layer.finish(x[finals], attended[finals]) if last else layer.finish(x, attended)
+            meet()
+            if layer is not self._layers[-1]:
+                x = layer.finish(x, attention(queries, pool))
+        if not len(finals):
+            return torch.empty(0, len(labels), device=weight.device)
+        x = layer.finish(x[finals], tip_attention(queries[finals], pool))
         return torch.cat([self._logprobs(rows, label_ids) for rows in self._norm(x).split(HEAD_ROWS)])
 
     def _logprobs(self, hidden: Tensor, labels: Tensor) -> Tensor:

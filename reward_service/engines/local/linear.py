@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-def _packable(weight: Tensor) -> bool:
+def packable(weight: Tensor) -> bool:
     if weight.device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
     if weight.dtype == torch.bfloat16:
@@ -19,7 +19,7 @@ class Linear:
     def __init__(self, *parts: nn.Linear) -> None:
         weight = torch.cat([part.weight for part in parts])
         self._bias = None if parts[0].bias is None else torch.cat([part.bias for part in parts])
-        self._packed = _packable(weight)
+        self._packed = packable(weight)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 512) if self._packed else weight
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
 
+import numpy as np
+
 from reward_service.engines.base import EngineError
-from reward_service.engines.local.batch import Branch, blocks, walk
+from reward_service.engines.local.batch import Block, Branch, deal, walk
 from reward_service.engines.local.decoder import HEAD_ROWS, Decoder
 from reward_service.engines.local.job import Job
+from reward_service.engines.local.lanes import Lanes, lane_count
 from reward_service.engines.local.slots import Slots
 
 MIN_BATCH = 16
@@ -19,8 +22,9 @@ CALM_BATCHES = 32  # after this many without running out of memory, a shrunken b
 
 @dataclass(frozen=True)
 class Sizes:
-    """All in tokens."""
+    """All but `lanes` are in tokens."""
 
+    lanes: int
     context: int
     slots: int
     batch: int
@@ -29,21 +33,22 @@ class Sizes:
     @classmethod
     def within(cls, memory_gb: float | None, model: Any, context: int) -> "Sizes":
         """Split the cap between a batch's activations and the K/V pool. A small cap shortens the context."""
-        batch, block, default_gb = (8192, 1024, 8) if model.device.type == "cuda" else (1024, 128, 4)
+        lanes = lane_count(model.device)
+        batch, block, default_gb = (8192, 1024, 8) if model.device.type == "cuda" else (512 * lanes, 128, 4)
         config, item = model.config, model.dtype.itemsize
         head_size = model.model.layers[0].self_attn.head_dim
         kv = 2 * config.num_key_value_heads * head_size * item
         width = max(config.hidden_size, config.num_attention_heads * head_size)
-        cap = (memory_gb or default_gb) * 2**30 - HEAD_ROWS * config.vocab_size * 10
+        cap = (memory_gb or default_gb) * 2**30 - lanes * HEAD_ROWS * config.vocab_size * 10
         per_row = (2 * config.intermediate_size + 10 * width) * item
         while batch > MIN_BATCH and batch * per_row > cap / 4:
             batch //= 2
         # Beside its K/V in each layer, a slot may be gathered for attention and be a column of the masks.
-        per_slot = kv * (config.num_hidden_layers + 1) + batch * item + 9 * min(block, batch)
+        per_slot = kv * (config.num_hidden_layers + lanes) + batch * item + 9 * min(block, batch)
         slots = min(int((cap - batch * per_row) / per_slot), context + batch + PREFIX_TOKENS)
         if slots - batch < min(context, MIN_CONTEXT):
             raise EngineError(f"A memory cap of {memory_gb or default_gb} GB is too small for this model.")
-        return cls(min(context, slots - batch), slots, batch, block)
+        return cls(lanes, min(context, slots - batch), slots, batch, block)
 
 
 class TreeForward:
@@ -52,7 +57,9 @@ class TreeForward:
     def __init__(self, model: Any, sizes: Sizes) -> None:
         self.context_length = sizes.context
         self.slots = Slots(sizes.slots)
+        self._key_cost = _key_cost(model.model.layers[0])
         self._decoder = Decoder(model, sizes.slots)
+        self._lanes = Lanes(sizes.lanes)
         self._sizes = sizes
         self._batch = sizes.batch
         self._calm = 0
@@ -77,9 +84,16 @@ class TreeForward:
                 work[job] = branches
                 free = free[sum(map(len, branches)) :]
         labels = sorted({label for job in work for label in job.labels})
-        # No block spans two jobs: a mask hides a key, but not a NaN in it.
-        batch = [block for branches in work.values() for block in blocks(branches, self._sizes.block)]
-        answers = iter(self._decoder(batch, labels, pulse).cpu().numpy())
+
+        def forward(blocks: list[Block], meet: Callable[[], object]) -> Any:
+            def each_layer() -> None:
+                pulse()
+                meet()
+
+            return self._decoder(blocks, labels, each_layer).cpu().numpy()
+
+        shares = deal(list(work.values()), self._lanes.count, self._sizes.block, self._key_cost)
+        answers = iter(np.concatenate(self._lanes.run(forward, shares)))
 
         for job, branches in work.items():
             columns = [labels.index(label) for label in job.labels]
@@ -92,3 +106,8 @@ class TreeForward:
         self._calm += 1
         if self._calm % CALM_BATCHES == 0:
             self._batch = min(2 * self._batch, self._sizes.batch)
+
+
+def _key_cost(layer: Any) -> float:
+    """Attention spends 4 FLOPs on each key and query channel, at about 0.6 of the rate of the 2 that a weight costs."""
+    return float(4 * layer.self_attn.q_proj.out_features / 0.6 / (2 * sum(part.numel() for part in layer.parameters())))
