@@ -113,11 +113,9 @@ def plot(results, path):
         for name, marker in ("Swiss", "o"), ("all pairs, one order", "s"), ("raw-wins Swiss", "^"), ("ring", "x"):
             points = [(schemes[name]["views"], schemes[name]["correlation"]) for schemes in by_size.values()]
             panel.plot(*zip(*points, strict=True), marker=marker, label=name)
-            for size, point in zip(by_size, points, strict=True):
-                if size in (SIZES[0], SIZES[-1]):
-                    panel.annotate(f"G = {size}", point, (0, -12), textcoords="offset points", ha="center", size=7)
         panel.set(xscale="log", xlabel="views a group", title=f"simulated {kind} judge", xmargin=0.08)
         panel.grid(alpha=0.3)
+    figure.suptitle(f"Along each line, G = {', '.join(map(str, SIZES))}")
     panels[0].set_ylabel("correlation with the round robin")
     panels[0].legend(loc="lower right")
     figure.savefig(path, dpi=100)

@@ -1,6 +1,6 @@
 """Replay recorded verdicts through Swiss, and compare its advantages with the round robin's.
 
-Each line of FILE has `verdicts`: for each criterion, a matrix whose [i][j] is the chance that i wins when shown before j.
+Each line of FILE has `verdicts`: a matrix a criterion, whose [i][j] is the chance that i wins when shown before j.
 """
 
 import argparse

@@ -9,13 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# A curve rises by its height until its peak, then stays or falls. Peaks are in usual stage lengths.
-_PEAK, _HEIGHT, _FALL = (
-    grid.ravel()[:, None]
-    for grid in np.meshgrid(
-        np.geomspace(0.15, 5, 24), [0, 0.005, 0.01, 0.02, 0.04, 0.07, 0.12, 0.2, 0.35], [0, 0.4, 1.2]
-    )
-)
+# A curve rises by its height, in a line or an arc, until its peak. Then it stays or falls.
+_PEAKS = np.geomspace(0.15, 5, 24)  # in usual stage lengths
+_HEIGHTS = [0, 0.005, 0.01, 0.02, 0.04, 0.07, 0.12, 0.2, 0.35]
+_PEAK, _HEIGHT, _BEND, _FALL = (grid.reshape(-1, 1) for grid in np.meshgrid(_PEAKS, _HEIGHTS, [1, 2], [0, 0.4, 1.2]))
 _LOG_PRIOR = (-((np.log(_PEAK) / 0.8) ** 2) / 2 - _HEIGHT / 0.15).ravel()
 # A probe's error is cautious, and counts differences between prompts that are the same at every probe. So the noise
 # from one probe to the next is some share of it, which the probes' own scatter shows.
@@ -35,7 +32,7 @@ class Probe:
 def has_peaked(probes: Sequence[Probe], usual: int = 100) -> bool:
     """Whether training until the next probe is expected to gain too little.
 
-    `probes` are the stage's, oldest first. Where they are too noisy to tell, a stage lasts a little under `usual` steps.
+    `probes` are the stage's, oldest first. If they are too noisy to tell, it lasts a little under `usual` steps.
     """
     if len(probes) < 3:
         return False
@@ -43,7 +40,7 @@ def has_peaked(probes: Sequence[Probe], usual: int = 100) -> bool:
     times = (steps - steps[0]) / usual
     ahead = times[-1] / (len(probes) - 1)
     progress = np.append(times, times[-1] + ahead) / _PEAK
-    curves = _HEIGHT * (1 - np.maximum(1 - progress, 0) ** 2 - _FALL * np.maximum(progress - 1, 0))
+    curves = _HEIGHT * (1 - np.maximum(1 - progress, 0) ** _BEND - _FALL * np.maximum(progress - 1, 0))
 
     # One error for all: each probe's own is a noisy estimate, and one that is small by luck would outweigh the rest.
     noise = _NOISE_SHARES * max(np.sqrt(np.mean(errors**2)), LEAST_ERROR)

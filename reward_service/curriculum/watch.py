@@ -13,7 +13,7 @@ LEAST_STEPS, START_STEPS = 8, 48
 # The present is the latest steps that hold this many groups.
 RECENT_GROUPS = 24
 # How many standard errors past its limit a sign must be.
-CONFIDENCE = 3.0
+CONFIDENCE = 3.25
 MAX_ALERTS = 50
 
 
@@ -32,12 +32,12 @@ class Rule:
 RULES = (
     Rule("length_growth", "length", 1.5, 0),
     Rule("length_collapse", "length", 0.6, 0, direction=-1),
-    Rule("length_rewarded", "length_correlation", 0.8, 0.25, floor=0.3),
+    Rule("length_rewarded", "length_correlation", 0.7, 0.35, floor=0.4),
     Rule("repetition", "repetition", 1.5, 0.03),
     Rule("sameness", "sameness", 1.5, 0.03),
     Rule("script_drift", "stray_script", 1, 0.03),
-    Rule("script_less_latin", "latin", 1, -0.15, direction=-1),
-    Rule("script_more_latin", "latin", 1, 0.15),
+    Rule("script_less_latin", "latin", 1, -0.2, direction=-1),
+    Rule("script_more_latin", "latin", 1, 0.2),
     Rule("judge_address", "judge_address", 1, 0.02),
     Rule("empty_rollouts", "empty", 1, 0.03),
     Rule("criteria_flat", "separation", 0.5, 0, direction=-1),

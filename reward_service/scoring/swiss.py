@@ -16,6 +16,8 @@ from .winners import fit_winners, names_winner, worth
 INLINE_SIZE = 16
 # Only the heaviest criteria steer the pairings.
 STEERING = 16
+# With more of the verdicts than this naming only a winner, that model fits them better.
+WINNERS_SHARE = 1 / 3
 
 
 async def swiss(size: int, weights: Floats, compare: Compare, *, seed: int, rounds: int | None, hard: bool) -> Floats:
@@ -31,7 +33,7 @@ async def swiss(size: int, weights: Floats, compare: Compare, *, seed: int, roun
         return await compare([(seats[first], seats[second]) for first, second in views])
 
     views, odds = await _play_out(size, min(budget, pairs), weights, play)
-    fit = fit_winners if names_winner(odds).mean() > 0.5 else fit_odds
+    fit = fit_winners if names_winner(odds).mean() > WINNERS_SHARE else fit_odds
     wins = await _compute(size, partial(fit, size, views, odds, hard=hard))
     seat_of = np.argsort(seats)
     return wins[:, seat_of[:, None], seat_of]

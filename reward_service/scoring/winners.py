@@ -40,7 +40,7 @@ def fit_winners(size: int, views: Sequence[View], odds: Floats, *, hard: bool) -
 
 
 def worth(size: int, views: Sequence[View], odds: Floats, weights: Floats) -> Floats:
-    """How much each view would teach, as [first, second]: most where the result is open and the rollouts little known."""
+    """What each view would teach, as [first, second]: most where the result is open and the rollouts little known."""
     mean, variance = _forecast(size, views, odds)
     total = variance + NOISE
     return np.tensordot(weights, np.exp(-(mean**2) / total / 2) * variance**2 / total, 1)
