@@ -94,10 +94,10 @@ class BatchedEngine:
         active: list[_Call] = []  # those that hold a share of the engine's memory
         oldest_first = True
         while calls := self._receive([call for call in calls if not call.reply.done()]):
-            for call in active:
-                if call.reply.done():
-                    call.job.release()
-            active = [call for call in active if call.job.started]
+            ended = [call for call in active if call.reply.done()]
+            for call in ended:
+                call.job.release()
+            active = [call for call in active if call.job.started and call not in ended]
             # Batches take turns between the oldest call and the smallest, so that neither can starve the other.
             smallest = sorted(calls, key=lambda call: call.job.remaining)
             order = calls if oldest_first or calls[0] not in active else smallest

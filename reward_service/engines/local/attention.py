@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from reward_service.engines.local.batch import Block
-from reward_service.engines.local.job import Ints
 
 # Not cuDNN, which compiles a plan for each new shape. MATH is for what the others refuse.
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-def upload(array: Ints, device: torch.device) -> Tensor:
+def upload(array: NDArray[np.integer], device: torch.device) -> Tensor:
     return torch.from_numpy(array).to(device, non_blocking=True)
 
 

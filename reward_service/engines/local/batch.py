@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reward_service.engines.local.job import Ints, Job, Path
 from reward_service.engines.local.slots import Slots
@@ -50,7 +51,7 @@ class Block:
         self.branches = branches
         self.rows = sum(map(len, branches))
 
-    def visibility(self, multiple: int) -> tuple[Ints, Ints, Ints, Ints]:
+    def visibility(self, multiple: int) -> tuple[NDArray[np.integer], ...]:
         """Row r sees key k if `places[branch[r], k] <= position[r]`.
 
         Returns the keys' slots, padded to a `multiple` with keys that no row sees, then places, branch and position.
@@ -63,17 +64,18 @@ class Block:
             column[new] = len(keys) + np.arange(len(new))
             keys = np.concatenate([keys, new])
         keys = np.concatenate([keys, np.full(-len(keys) % multiple, keys[0])])
-        places = np.full((len(self.branches), len(keys)), np.iinfo(np.int64).max)
+        places = np.full((len(self.branches), len(keys)), np.iinfo(np.int32).max, np.int32)
         for row, branch in zip(places, self.branches, strict=True):
             row[column[branch.path.slots]] = np.arange(len(branch.path))
         owners = np.repeat(np.arange(len(self.branches)), [len(branch) for branch in self.branches])
         return keys, places, owners, np.concatenate([branch.positions for branch in self.branches])
 
 
-def deal(walks: Sequence[Sequence[Branch]], lanes: int, rows: int, key_cost: float) -> list[list[Block]]:
+def deal(walks: Sequence[Sequence[Branch]], lanes: int, rows: int, solo: float, key_cost: float) -> list[list[Block]]:
     """Share the walks' rows among at most `lanes` by cost, in order, as blocks of at most `rows` rows.
 
     Larger blocks make fewer calls, and smaller ones compute fewer scores that the mask then discards.
+    A branch of `solo` rows or more shares no block, so that it needs only a causal mask.
     `key_cost` is what attending to one key adds to a row, as a part of the row's other work.
     """
     cost = np.cumsum(1 + key_cost * np.concatenate([branch.positions for walk in walks for branch in walk]))
@@ -84,6 +86,7 @@ def deal(walks: Sequence[Sequence[Branch]], lanes: int, rows: int, key_cost: flo
         room = 0  # no block spans two jobs: a mask hides a key, but not a NaN in it
         for branch in branches:
             start = branch.start
+            room = room if len(branch) < solo else 0
             while start < len(branch.path):
                 if dealt == ends[len(shares) - 1]:
                     shares.append([])
@@ -96,4 +99,5 @@ def deal(walks: Sequence[Sequence[Branch]], lanes: int, rows: int, key_cost: flo
                 path = branch.path.first(start + count)
                 shares[-1][-1].append(Branch(path, start, branch.final and len(path) == len(branch.path)))
                 start, room, dealt = start + count, room - count, dealt + count
+            room = room if len(branch) < solo else 0
     return [[Block(pieces) for pieces in share] for share in shares]

@@ -1,5 +1,6 @@
 """The forward pass of Llama, Qwen2 and Qwen3 over rows of a prefix tree."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -70,8 +71,9 @@ class Decoder:
     def __init__(self, model: Any, slots: int) -> None:
         """Takes the layers out of `model` one by one, so that the weights are never held twice."""
         body = model.model
-        self._embedding, self._rotary = body.embed_tokens, body.rotary_emb
-        self._norm, self._head = Norm(body.norm), model.lm_head
+        # While any weight points into the mapped checkpoint, all of the file counts as our memory.
+        self._embedding, self._head = copy.deepcopy((body.embed_tokens, model.lm_head))
+        self._rotary, self._norm = body.rotary_emb, Norm(body.norm)
         shape = (2, model.config.num_key_value_heads, slots, body.layers[0].self_attn.head_dim)
         self._layers = [Layer(body.layers.pop(0)) for _ in range(len(body.layers))]
         self._attention = TiledAttention if packable(self._head.weight) else FusedAttention

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from transformers import AutoModelForCausalLM
 
 from reward_service.engines.base import EngineError, LabelLogprobs, Prompt
@@ -53,13 +54,12 @@ class LocalEngine:
         if not fits_tree(model.config):
             log.warning("This model takes the plain forward, which shares no work between verdicts and is slow.")
             return plain
-        prompts, labels = _probe(plain._vocabulary, plain.context_length)
-        expected = plain.label_logprobs(prompts, labels).logprobs
+        expected = plain._probe()
         sizes = Sizes.within(memory_gb, model, plain.context_length)
         try:
             forward = TreeForward(model, sizes)
             tree = cls(forward, plain._vocabulary)
-            _check(tree.label_logprobs(prompts, labels).logprobs, expected, model.dtype)
+            _check(tree._probe(), expected, model.dtype)
         except (EngineError, RuntimeError, AttributeError) as error:
             if is_out_of_memory(error):
                 raise EngineError("The model and its working memory do not fit. Set a lower memory cap.") from error
@@ -110,16 +110,17 @@ class LocalEngine:
             self.step([job])
         return job.result()
 
+    def _probe(self) -> NDArray[np.float64]:
+        """Log-probs from each kind of attention: a whole prompt, one after a kept prefix, and a tree."""
+        random = np.random.default_rng(0)
+        head, a, b, c, d = map(tuple, random.integers(self._vocabulary, size=(5, 5)).tolist())
+        labels = random.permutation(self._vocabulary)[:256].tolist()
+        calls = [[(head, a, c)], [(head, a, d)], [(head, b, c), (head, b, d)]]
+        return np.concatenate([self.label_logprobs(prompts, labels).logprobs for prompts in calls])
 
-def _probe(vocabulary: int, context_length: int) -> tuple[list[Prompt], list[int]]:
-    """A small tree that branches at two depths."""
-    random = np.random.default_rng(0)
-    head, a, b, c, d = map(tuple, random.integers(vocabulary, size=(5, min(6, context_length // 3))).tolist())
-    return [(head, a, c), (head, a, d), (head, b, c)], random.permutation(vocabulary)[:256].tolist()
 
-
-def _check(actual: Any, expected: Any, dtype: torch.dtype) -> None:
+def _check(actual: NDArray[np.float64], expected: NDArray[np.float64], dtype: torch.dtype) -> None:
     """Rounding moves log-probs by a small part of their spread; a wrong mask or position moves them by much of it."""
-    error = np.sqrt(np.mean((actual - expected) ** 2)) / expected.std(axis=1).mean()
-    if error > (1e-3 if dtype == torch.float32 else 0.15):
+    error = ((actual - expected).std(axis=1) / expected.std(axis=1)).max()
+    if error > (1e-3 if dtype == torch.float32 else 0.2):
         raise EngineError(f"its log-probs differ from the model's own by {error:.1%} of their spread.")

@@ -69,7 +69,7 @@ class Job:
 
     @property
     def started(self) -> bool:
-        return len(self.path) > 0
+        return self.answered > 0 or len(self.path) > 0
 
     def release(self) -> None:
         """Give up the job's slots in the K/V pool."""

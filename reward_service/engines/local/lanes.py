@@ -1,7 +1,7 @@
 """Threads that each take a share of a batch's rows through the whole model.
 
 Splitting each operation across cores makes them meet thousands of times a batch, and wait while Python prepares the
-next one. Lanes meet once a layer, and sleep when they wait, so they also keep their pace on cores shared with a trainer.
+next one. Lanes meet once a layer and sleep when they wait, so they also keep their pace on cores that a trainer shares.
 """
 
 import threading

@@ -1,12 +1,13 @@
 """Attention on a CPU as two oneDNN matrix products a head, with the softmax's exponential inside the first.
 
-oneDNN can apply a sigmoid to a product while it is still in float32, and sigmoid(x) = exp(x) / (1 + exp(x)) is exp(x)
-to the last bit once x is low enough. Softmax ignores a shift, so the scores are shifted down into that range. Each row's
-total then shows whether they got there, and a block where they did not is computed again by torch's own kernel.
+oneDNN can apply a sigmoid to a product while it is still in float32, and sigmoid(x) = exp(x) / (1 + exp(x)) rounds to
+exp(x) once x is low enough. Softmax ignores a shift, so the scores are shifted down into that range. Each row's total
+then shows whether they got there, and a block where they did not is computed again by torch's own kernel.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
@@ -17,7 +18,6 @@ from reward_service.engines.local.batch import Block
 SHIFT = -48.0
 LOWEST_TOTAL = math.exp(-68)  # floats end near exp(-87), and what is lost below that must not count
 KEY_MULTIPLE = 32  # oneDNN compiles a kernel for each new shape
-MIN_SCORES = 20_000  # under this many a head, one call for all heads is quicker
 
 
 class Tile:
@@ -41,25 +41,20 @@ class Tile:
 class TiledAttention:
     def __init__(self, blocks: Sequence[Block], pool: Tensor) -> None:
         self._tiles = [Tile(block, pool) for block in blocks]
+        self._spans = [slice(*ends) for ends in pairwise(accumulate((block.rows for block in blocks), initial=0))]
 
     def __call__(self, queries: Tensor, pool: Tensor) -> Tensor:
         """[rows, kv heads, group, head size], in and out."""
         rows, kv_heads, group, size = queries.shape
         scaled = queries.new_empty(kv_heads, rows, group, size)
         torch.mul(queries.transpose(0, 1), size**-0.5, out=scaled)
-        sums, totals = torch.empty_like(scaled), scaled.new_zeros(kv_heads, rows, group)
-        spans, start = [], 0
-        for tile in self._tiles:
-            span = slice(start, start := start + tile.window.rows)
-            spans.append(span)
-            if tile.window.rows * group * tile.window.keys >= MIN_SCORES:
-                tile.attend(
-                    scaled[:, span].flatten(1, 2), pool, sums[:, span].flatten(1, 2), totals[:, span].flatten(1)
-                )
+        sums, totals = torch.empty_like(scaled), scaled.new_empty(kv_heads, rows, group)
+        for tile, span in zip(self._tiles, self._spans, strict=True):
+            tile.attend(scaled[:, span].flatten(1, 2), pool, sums[:, span].flatten(1, 2), totals[:, span].flatten(1))
         attended = queries.new_empty(queries.shape)
         torch.div(sums, totals[..., None], out=attended.transpose(0, 1))
-        exact = ((totals > LOWEST_TOTAL) & (totals < torch.finfo(totals.dtype).eps / 2)).all(2).all(0).numpy()
-        for tile, span in zip(self._tiles, spans, strict=True):
-            if not exact[span].all():
+        exact = ((totals > LOWEST_TOTAL) & (totals < torch.finfo(totals.dtype).eps / 2)).numpy()
+        for tile, span in zip(self._tiles, self._spans, strict=True):
+            if not exact[:, span].all():
                 attended[span] = tile.window.attend(queries[span], pool)
         return attended

@@ -1,5 +1,6 @@
 """The prefix-tree forward: each shared token is computed once, a batch of rows at a time, in fixed memory."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,12 +30,15 @@ class Sizes:
     slots: int
     batch: int
     block: int
+    solo: float
 
     @classmethod
     def within(cls, memory_gb: float | None, model: Any, context: int) -> "Sizes":
         """Split the cap between a batch's activations and the K/V pool. A small cap shortens the context."""
         lanes = lane_count(model.device)
-        batch, block, default_gb = (8192, 1024, 8) if model.device.type == "cuda" else (512 * lanes, 128, 4)
+        # A GPU wants few, large calls. On a CPU a lane's activations and a block's scores should stay in cache.
+        on_gpu = model.device.type == "cuda"
+        batch, block, solo, default_gb = (8192, 1024, 256, 8) if on_gpu else (512 * lanes, 128, math.inf, 4)
         config, item = model.config, model.dtype.itemsize
         head_size = model.model.layers[0].self_attn.head_dim
         kv = 2 * config.num_key_value_heads * head_size * item
@@ -48,7 +52,7 @@ class Sizes:
         slots = min(int((cap - batch * per_row) / per_slot), context + batch + PREFIX_TOKENS)
         if slots - batch < min(context, MIN_CONTEXT):
             raise EngineError(f"A memory cap of {memory_gb or default_gb} GB is too small for this model.")
-        return cls(lanes, min(context, slots - batch), slots, batch, block)
+        return cls(lanes, min(context, slots - batch), slots, batch, block, solo)
 
 
 class TreeForward:
@@ -92,7 +96,7 @@ class TreeForward:
 
             return self._decoder(blocks, labels, each_layer).cpu().numpy()
 
-        shares = deal(list(work.values()), self._lanes.count, self._sizes.block, self._key_cost)
+        shares = deal(list(work.values()), self._lanes.count, self._sizes.block, self._sizes.solo, self._key_cost)
         answers = iter(np.concatenate(self._lanes.run(forward, shares)))
 
         for job, branches in work.items():
