@@ -42,7 +42,7 @@ class Server:
         self._last_answer = 0.0
         key = (key or "").strip()
         if not re.fullmatch(r"[!-~]*", key):
-            raise EngineError("--engine-key may hold only visible ASCII characters.")
+            raise EngineError("RCRL_ENGINE_KEY may hold only visible ASCII characters.")
         self._secrets = [secret for secret in (key, address.password, *address.params.values()) if secret]
         self._options: Json = {
             "base_url": self.address,
@@ -116,7 +116,7 @@ class Server:
 
     def _read(self, response: httpx.Response) -> Json:
         if not response.is_success:
-            hint = {401: " Check --engine-key.", 403: " Check --engine-key.", 404: " Check --engine-url and --model."}
+            hint = {401: " Check RCRL_ENGINE_KEY.", 403: " Check RCRL_ENGINE_KEY.", 404: " Check --engine-url and --model."}
             status = response.status_code
             raise Refused(f"{self.name} returned HTTP {status}.{hint.get(status, '')}", status, response.text)
         try:

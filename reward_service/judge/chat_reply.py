@@ -32,9 +32,9 @@ def read_direct(reply: Reply, labels: Sequence[str]) -> tuple[Floats, float | No
         token = reply.tokens[position]
         seen = _label_logprobs(token, labels)
         mass = min(1.0, sum(map(math.exp, seen.values())))
-        if seen and (match or (mass >= _LEAST_MASS and _bare(token.token) not in labels)):
-            if (bounded := _bound(seen, token, labels)) is not None:
-                return bounded, mass
+        usable = match or (mass >= _LEAST_MASS and _bare(token.token) not in labels)
+        if seen and usable and (bounded := _bound(seen, token, labels)) is not None:
+            return bounded, mass
     if not match:
         raise EngineError("its reply does not start with a verdict. If the model thinks first, pass --reason-first.")
     return _stated(match[1], labels), None
