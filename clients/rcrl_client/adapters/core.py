@@ -64,7 +64,7 @@ class Scorer:
         self._alerts: set[tuple[str, int]] = set()
         self._timed = False
 
-    def start(self, plan: Plan, step: int) -> Run:
+    def start(self, plan: Plan, step: int, *, rewind: bool = True) -> Run:
         """Open the run for a training that begins or resumes at `step`. One process calls this, once."""
         check_group_size(plan.group_size)
         judge = self._starting.judge()
@@ -83,7 +83,7 @@ class Scorer:
             )
         run = self._starting.put_run(self.name, **settings)
         check_lengths(plan, run, judge)
-        if old or step > 0:
+        if rewind and (old or step > 0):
             run = self._starting.rewind(self.name, step)
         for caution in cautions(plan, run):
             log.warning("rcrl: %s", caution)

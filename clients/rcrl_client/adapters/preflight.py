@@ -1,12 +1,18 @@
 """What can be known about a training before its first step is paid for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
-from ..errors import TrainingStopped
-from ..schemas import JudgeInfo, Reasoning, Result, Run
+from pydantic import ValidationError
+
+from ..errors import InvalidRequest, TrainingStopped
+from ..schemas import JudgeInfo, Reasoning, Result, Rubric, Run, explain
 from ..schemas.limits import MAX_ROLLOUTS
+from .text import own_criteria
 
+ROWS_CHECKED = 1000
 _CHARS_PER_TOKEN = 4
 
 
@@ -32,6 +38,19 @@ def check_group_size(size: int) -> None:
             "8 is usual",
             "group_size",
         )
+
+
+def check_rows(rows: Iterable[Mapping[str, Any]], criteria_column: str | None, *other_columns: str) -> None:
+    for number, row in enumerate(islice(rows, ROWS_CHECKED), 1):
+        for column in filter(None, (criteria_column, *other_columns)):
+            if column not in row:
+                raise TrainingStopped(f"a dataset has no column {column!r}", "no_column")
+        try:
+            if criteria_column and (criteria := own_criteria(row[criteria_column])) is not None:
+                Rubric(criteria=criteria)
+        except (ValidationError, InvalidRequest) as error:
+            fault = explain(error) if isinstance(error, ValidationError) else error
+            raise TrainingStopped(f"column {criteria_column!r}, row {number}: {fault}", "bad_criteria") from None
 
 
 def check_lengths(plan: Plan, run: Run, judge: JudgeInfo) -> None:

@@ -10,12 +10,10 @@ from transformers import TrainerCallback
 from ..errors import RcrlError, TrainingStopped
 from ..schemas import Split
 from .core import Rollouts, Scored, Scorer
-from .preflight import Plan, check_group_size
+from .preflight import ROWS_CHECKED, Plan, check_group_size, check_rows
 from .text import CLOSE, OPEN, Decoder, reasoning_after, template_reasoning
 
 T = TypeVar("T")
-
-ROWS_CHECKED = 1000
 
 
 class RcrlReward:
@@ -95,8 +93,7 @@ class RcrlReward:
     def _plan(self) -> Plan:
         trainer, args = self._trainer, self._trainer.args
         rows = list(islice(trainer.train_dataset, ROWS_CHECKED))
-        if self._column and self._column not in rows[0]:
-            raise TrainingStopped(f"criteria_column: the dataset has no column {self._column!r}", "no_column")
+        check_rows(rows, self._column)
         prompts = [row.get("prompt", []) for row in rows]
         if isinstance(prompts[0], str):
             reasoning = reasoning_after(prompts[0])

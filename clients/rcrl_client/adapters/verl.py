@@ -13,7 +13,7 @@ from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
 from ..errors import TrainingStopped
 from ..schemas import Split
 from .core import Rollouts, Scorer, log
-from .preflight import Plan, check_group_size
+from .preflight import Plan, check_group_size, check_rows
 from .text import Decoder, template_reasoning
 
 PATH = f"pkg://{__name__}"
@@ -71,10 +71,8 @@ class _Sync(ReplayBuffer):  # type: ignore[misc]
 
     def _start(self, step: int) -> None:
         trainer, config = self._trainer, self._trainer.config
-        needed = {"data_source", "reward_model", *([self._column] if self._column else [])}
         for dataset in (trainer.train_dataset, trainer.val_dataset):
-            if missing := needed - dataset[0].keys():
-                raise TrainingStopped(f"a dataset has no column {min(missing)!r}", "no_column")
+            check_rows(dataset, self._column, "data_source", "reward_model")  # verl's reward loop reads those two.
         algorithm = config.algorithm
         divides = str(algorithm.adv_estimator).startswith("grpo") and algorithm.norm_adv_by_std_in_grpo
         template = config.data.get("apply_chat_template_kwargs") or {}
@@ -87,7 +85,8 @@ class _Sync(ReplayBuffer):  # type: ignore[misc]
             own_criteria=self._column is not None,
             stop_dividing="algorithm.norm_adv_by_std_in_grpo=False" if divides else None,
         )
-        self._scorer.start(plan, step)
+        # Only validating an old checkpoint must not erase the history after it.
+        self._scorer.start(plan, step, rewind=not config.trainer.val_only)
         self._decode = Decoder(trainer.tokenizer)
         self._started = True
 

@@ -16,7 +16,7 @@ from openrlhf.utils import get_tokenizer
 
 from ...errors import RcrlError, TrainingStopped
 from ..core import Scorer
-from ..preflight import Plan, check_group_size
+from ..preflight import Plan, check_group_size, check_rows
 from ..text import reasoning_after
 from .job import Job, Probe
 
@@ -85,14 +85,14 @@ def prepare(arguments: list[str]) -> tuple[list[str], Scorer]:
     template = tokenizer.apply_chat_template if args["data.apply_chat_template"] else None
 
     def render(row: dict[str, Any], label_key: str | None = None) -> Any:
-        for key in filter(None, (args["data.input_key"], label_key)):
-            if key not in row:
-                raise TrainingStopped(f"a dataset has no column {key!r}", "no_column")
         return preprocess_data(row, args["data.input_template"], args["data.input_key"], label_key, template)
 
     rows = _rows(args, args["data.prompt_dataset"], args["data.prompt_split"], args["data.prompt_probs"] or None)
-    prompts = [render(row, column)[0] for row in rows]
-    probes = [render(row, column) for row in _rows(args, args["eval.dataset"], args["eval.split"], None)]
+    probe_rows = _rows(args, args["eval.dataset"], args["eval.split"], None)
+    for dataset in (rows, probe_rows):
+        check_rows(dataset, column, args["data.input_key"])
+    prompts = [render(row)[0] for row in rows]
+    probes = [render(row, column) for row in probe_rows]
     if shared := {prompt for prompt, _ in probes}.intersection(prompts):
         message = f"{len(shared)} prompt(s) of --eval.dataset are training prompts too; workers tell the two by text"
         raise TrainingStopped(message, "probes_overlap")

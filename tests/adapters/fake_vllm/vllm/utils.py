@@ -1,0 +1,3 @@
+from uuid import uuid4
+
+random_uuid = uuid4

@@ -1,0 +1,76 @@
+"""A real GRPOTrainer on the tiny policy. As a script, it is one rank of the two-process test."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from datasets import Dataset
+from trl import GRPOConfig, GRPOTrainer
+
+from rcrl_client import Client, RcrlError
+from rcrl_client.adapters.trl import RcrlReward
+from tests.adapters import tiny
+
+PROBES = {"eval_on_start": True, "eval_strategy": "steps", "eval_steps": 2, "num_generations_eval": 1}
+
+
+class Recorded(RcrlReward):
+    """Keeps what this rank was asked and what it answered."""
+
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self.calls = []
+
+    def __call__(self, prompts, completions, completion_ids, trainer_state, **rest):
+        rewards = super().__call__(prompts, completions, completion_ids, **rest)
+        texts = tiny.tokenizer().batch_decode(completion_ids, skip_special_tokens=True)
+        call = {"step": trainer_state.global_step, "training": self._trainer.model.training}
+        self.calls.append(call | {"prompts": prompts, "texts": texts, "rewards": rewards})
+        return rewards
+
+
+def make_trainer(reward, folder, rows=None, trainer_options=None, **config):
+    rows = rows or [{"prompt": tiny.chat("write sea")}] * 6  # One prompt, so only position can tell groups apart.
+    probes = [{**rows[0], "prompt": tiny.chat(f"write {word}")} for word in ("fox", "hill", "rain")]
+    defaults = {
+        "max_steps": 2,
+        "num_generations": 4,
+        "per_device_train_batch_size": 8,
+        "per_device_eval_batch_size": 2,
+        "max_completion_length": 8,
+        "generation_kwargs": {"suppress_tokens": [5, 6]},  # Think tags.
+        "scale_rewards": "none",
+        "logging_steps": 1,
+        "save_strategy": "no",
+    }
+    fixed = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "report_to": "none", "disable_tqdm": True}
+    trainer = GRPOTrainer(
+        model=tiny.policy(),
+        reward_funcs=[reward],
+        args=GRPOConfig(str(folder), **defaults | fixed | config),
+        train_dataset=Dataset.from_list(rows),
+        eval_dataset=Dataset.from_list(probes),
+        **{"processing_class": tiny.tokenizer()} | (trainer_options or {}),
+    )
+    reward.attach(trainer)
+    return trainer
+
+
+def one_rank(folder):
+    reward = Recorded("two-ranks", rubric=tiny.RUBRIC, steps_per_stage=1, reasoning="none")
+    trainer = make_trainer(reward, folder, per_device_train_batch_size=6, **PROBES)  # AAAABB and BBCCCC.
+    trainer.train()
+    report = {"calls": list(reward.calls), "logs": trainer.state.log_history}
+    if trainer.accelerator.is_main_process:
+        report["groups"] = Client().get_run("two-ranks").groups
+        Client().delete_run("two-ranks")
+    try:
+        trainer.evaluate()
+    except RcrlError as error:
+        report["error"] = error.code
+    Path(folder, f"rank{os.environ['RANK']}.json").write_text(json.dumps(report))
+
+
+if __name__ == "__main__":
+    one_rank(sys.argv[1])

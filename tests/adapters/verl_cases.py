@@ -1,0 +1,148 @@
+"""Run by test_ray_trainers.py, inside a network namespace."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+import torch
+import transfer_queue as tq
+from verl.utils import tensordict_utils
+from verl.utils.tracking import Tracking
+
+from rcrl_client import TrainingStopped
+from tests.adapters import tiny
+from tests.adapters.isolated import local_ray
+from tests.adapters.verl_setup import EXAMPLES, KWARGS, Rollout, example_config, make_trainer
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    model = tiny.save(tmp_path_factory.mktemp("model"))
+    with local_ray():
+        tq.init(example_config(model).transfer_queue)
+        yield model
+        tq.close()
+
+
+@pytest.fixture
+def build(model, client, name):
+    def build(*overrides, step=0):
+        ours = [f"{KWARGS}.run={name}", f"{KWARGS}.steps_per_stage=1", "actor_rollout_ref.rollout.n=4"]
+        short = ["trainer.total_training_steps=3", "trainer.test_freq=3"]
+        return make_trainer(example_config(model, *ours, *short, *overrides), step)
+
+    yield build
+    for partition, keys in tq.kv_list().items():
+        if keys:
+            tq.kv_clear(keys=list(keys), partition_id=partition)
+
+
+@pytest.fixture
+def logs(monkeypatch):
+    logs = []
+    monkeypatch.setattr(Tracking, "log", lambda _, data, step: logs.append((step, dict(data))))
+    return lambda key: [(step, data[key]) for step, data in logs if key in data]
+
+
+def fit(trainer):
+    trainer.fit(Rollout(trainer))
+    return trainer
+
+
+def assert_served(client, name, trainer, **fields):
+    client.put_run(f"{name}-direct", steps_per_stage=1)
+    assert any(any(advantages) for *_, advantages in trainer.updates)
+    for global_step, prompts, texts, advantages in trainer.updates:
+        direct = client.score_group(list(prompts[0]), texts, global_step - 1, run=f"{name}-direct", **fields)
+        assert advantages == pytest.approx(direct.advantages, abs=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["sync", "colocate_async"])
+def test_advantages_and_logs_are_the_services(build, client, name, logs, mode):
+    trainer = fit(build(f"trainer.v1.trainer_mode={mode}", "data.val_batch_size=3"))
+    assert hasattr(trainer.replay_buffer, "wait_for_sampleable") == (mode != "sync")
+    assert_served(client, name, trainer)
+    assert logs("rcrl/stage") == [(1, 0), (2, 1), (3, 2)]
+    assert logs("rcrl/alerts") == [(1, 0), (2, 0), (3, 0)]
+    assert client.get_run(name).groups == 6
+    (point,) = client.history(name).progress
+    assert point.win_rate > 0.7
+    assert logs("val-rcrl/win_rate") == [(3, point.win_rate)]
+    assert logs("val-rcrl/win_rate_low") == [(3, point.interval[0])]
+
+
+def test_a_resume_rewinds_and_a_validation_alone_does_not(build, client, name):
+    fit(build())
+    fit(build("trainer.val_only=True", step=1))
+    assert client.get_run(name).latest_step == 2
+    trainer = fit(build("trainer.val_before_train=False", "trainer.total_training_steps=2", step=1))
+    assert_served(client, name, trainer)
+    assert [(each.step, each.groups) for each in client.history(name).steps] == [(0, 2), (1, 2)]
+
+
+def test_short_groups_are_scored_and_a_lone_rollout_has_no_advantage(build, client, name):
+    trainer = build("trainer.val_before_train=False", "trainer.test_freq=-1")
+    rollout = Rollout(trainer)
+    rollout.generator.fails = iter([True] * 7 + [False] * 99).__next__
+    trainer.fit(rollout)
+    assert [advantages for step, *_, advantages in trainer.updates if step == 1] == [(0.0,)]
+    assert_served(client, name, trainer)
+
+
+def test_a_prompts_own_criteria_come_from_a_column(build, client, name, tmp_path):
+    items = [{"criterion": "is fine"}, {"criterion": "is smug", "points": -3}]
+    rows = [json.loads(line) | {"rubrics": items} for line in (EXAMPLES / "probes.jsonl").read_text().splitlines()]
+    (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    column = f"{KWARGS}.criteria_column=rubrics"
+    assert_served(
+        client, name, fit(build(column, f"data.train_files={file}", f"data.val_files={file}")), criteria=items
+    )
+    with pytest.raises(TrainingStopped, match="no column 'rubrics'"):
+        fit(build(column))
+
+
+def test_only_a_sessions_last_output_is_judged_and_tool_text_is_not_the_policys(build, client, name):
+    trainer = build()
+    trainer.replay_buffer._start(0)
+    rows = {"a_0_10": "bad sea", "a_1_0": "good", "a_0_9": "good good good"}
+    tokens = [torch.tensor(trainer.tokenizer.encode(text)) for text in rows.values()]
+    masks = [torch.tensor(mask) for mask in ([1, 0], [1], [1, 1, 1])]
+    fields = [
+        {"raw_prompt": tiny.chat("write"), "responses": each, "response_mask": mask}
+        for each, mask in zip(tokens, masks, strict=True)
+    ]
+    tq.kv_batch_put(keys=list(rows), partition_id="train", fields=tensordict_utils.list_of_dict_to_tensordict(fields))
+    trainer.replay_buffer._score(SimpleNamespace(keys=list(rows), partition_id="train"), 0, "train")
+    scores = tq.kv_batch_get(keys=list(rows), partition_id="train", select_fields=["rm_scores"])["rm_scores"]
+    turns = [{"role": "assistant", "content": "bad"}, {"role": "tool", "content": "sea"}]
+    low, high = client.score_group("write", [turns, "good"], 0, run=name).rewards
+    assert torch.cat(list(scores)).tolist() == pytest.approx([0, low, high, 0, 0, low])
+
+
+def test_the_placeholder_refuses_to_run_without_the_sampler(build, caplog):
+    function = "reward.custom_reward_function"
+    placeholder = [f"{function}.path=pkg://rcrl_client.adapters.verl", f"{function}.name=placeholder"]
+    trainer = build("trainer.v1.sampler.custom_sampler.name=null", "trainer.val_before_train=False", *placeholder)
+    with pytest.raises(RuntimeError, match="no materializable trajectories"):
+        fit(trainer)
+    assert "placeholder is running without its sampler" in caplog.text
+    assert not trainer.updates
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("actor_rollout_ref.rollout.n=1", "samples 1 rollout"),
+        ("data.max_response_length=4096", "exceed the judge's context"),
+        ("reward.reward_model.enable=True", "cannot run beside another"),
+        ("reward.custom_reward_function.path=mine.py", "cannot run beside another"),
+    ],
+)
+def test_a_wasted_run_is_stopped(build, override, message):
+    with pytest.raises(TrainingStopped, match=message):
+        fit(build(override, "actor_rollout_ref.rollout.max_model_len=8192", "reward.reward_model.rollout.name=vllm"))
+
+
+def test_dividing_by_the_deviation_draws_a_caution(build, caplog):
+    fit(build("algorithm.norm_adv_by_std_in_grpo=True", "trainer.val_only=True"))
+    assert "norm_adv_by_std_in_grpo=False" in caplog.text
