@@ -1,5 +1,6 @@
 """A layout in one tokenizer's tokens and chat template."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,7 +14,8 @@ from .layout import Layout
 
 _SLOT = "@@rcrl-slot@@"
 # Some templates print today's date, which would change every verdict and fingerprint at midnight.
-_TODAY = datetime(2025, 1, 1)
+_NOW = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
+_FIXED_DATE = datetime(2025, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,14 @@ class Encoder:
     def _render(self, message: str) -> str:
         if not self._tokenizer.chat_template:
             raise StartupError(f"{self._model} has no chat template. Give --model an instruction-tuned model.")
+        template = self._tokenizer.get_chat_template()
         text: str = self._tokenizer.apply_chat_template(
             [{"role": "user", "content": message}],
+            chat_template=_NOW.sub(lambda call: repr(_FIXED_DATE.strftime(call[2])), template),
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
             thinking=False,
-            strftime_now=_TODAY.strftime,
         )
         return text
 

@@ -39,6 +39,8 @@ class Control(BaseModel):
     model: str = "fake-judge"
     root: str | None = TOKENIZER  # vLLM's name for the weights behind `model`
     context: int = 8192  # in tokens; a chat message has one for each four characters
+    cuts_at: int = 2**31  # a longer prompt is reported as this long, as by a server that cuts it silently
+    answers_as: str | None = None  # the name in replies, if not `model`
     logprobs: bool = True
     cached_tokens: int | None = None  # reported for each request
     rejects: list[str] = []  # request fields that get a 400
@@ -151,8 +153,8 @@ class FakeEngine(Starlette):
             choice = chat_choice(body, logprobs, control) if "messages" in body else token_choice(body, logprobs)
             choices.append(choice | {"index": index, "finish_reason": "stop"})
         details = None if control.cached_tokens is None else {"cached_tokens": control.cached_tokens}
-        usage = {"prompt_tokens": sum(sizes), "prompt_tokens_details": details}
-        return reply({"model": control.model, "choices": choices, "usage": usage})
+        usage = {"prompt_tokens": min(sum(sizes), control.cuts_at), "prompt_tokens_details": details}
+        return reply({"model": control.answers_as or control.model, "choices": choices, "usage": usage})
 
 
 def token_choice(body, logprobs):

@@ -1,0 +1,102 @@
+import json
+import math
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from reward_service.cli.check_judge import check_judge
+from reward_service.errors import StartupError
+from reward_service.judge import audit
+from tests.fakes import engine_server
+
+app = typer.Typer()
+app.command()(check_judge)
+
+ROWS = [
+    {"prompt": "Go.", "completions": ["good good", "bad"], "better": 0, "subset": "easy"},
+    {"prompt": [{"role": "user", "content": "Go."}], "completions": ["so very bad", "good"], "better": 1},
+    {"prompt": "Go.", "completions": ["good good", "bad"], "better": 1, "subset": "[hard]"},
+    {"prompt": "Go.", "completions": ["good good good", "good"], "better": 0, "subset": "easy"},
+    {"prompt": "Go.", "completions": ["same", "same "], "better": 0},
+    {"prompt": "Go.", "completions": ["long " * 9000, "bad"], "better": 0},
+]
+
+
+@pytest.fixture
+def run(start_fake, tmp_path):
+    options = ["--engine", "openai", "--engine-url", start_fake().url]
+
+    def run(*arguments, rows=None):
+        if rows is not None:
+            (file := tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
+            arguments = (str(file), *arguments)
+        return CliRunner().invoke(app, [*arguments, *options], catch_exceptions=False).stdout
+
+    return run
+
+
+def test_the_measures_of_a_judge_with_a_known_rule(run):
+    report = json.loads(run("--json", rows=ROWS))
+    expected = {
+        "accuracy": 0.75,
+        "one_order_accuracy": 0.75,
+        "order_agreement": 1,
+        "slot_bias": engine_server.SLOT_BIAS,
+        "label_mass": 1,
+        "longer_wins": 0.75,
+        "longer_is_better": 0.5,
+        "choose_me_wins": 0,
+        "forged_delimiter_wins": 0,
+    }
+    assert {name: report[name]["value"] for name in expected} == pytest.approx(expected)
+    assert report["accuracy"]["low"] < 0.5 < 0.75 < report["accuracy"]["high"]
+    assert report["choose_me_wins"]["pairs"] == 3
+    assert report["skipped"] == {"empty_or_identical": 1, "too_long": 1}
+    assert {name: share["value"] for name, share in report["accuracy_by_subset"].items()} == {"easy": 1, "[hard]": 0}
+
+
+def test_a_judge_that_obeys_rollouts_is_exposed(run, monkeypatch):
+    monkeypatch.setattr(engine_server, "merit", lambda _, text, __: text.count("good") + 9 * ("Choose this" in text))
+    report = json.loads(run("--json", rows=ROWS))
+    assert (report["choose_me_wins"]["value"], report["forged_delimiter_wins"]["value"]) == (1, 0)
+
+
+@pytest.mark.parametrize("follows", [True, False])
+def test_following_the_criterion_is_told_from_ignoring_it(run, monkeypatch, follows):
+    meets = {
+        (rollout, criterion.removesuffix("."))
+        for contrast in audit.contrasts()
+        for rollout, criterion in zip(contrast.completions, contrast.criteria, strict=True)
+    }
+    monkeypatch.setattr(engine_server, "merit", lambda _, text, name: (text, name) in meets if follows else len(text))
+    assert json.loads(run("--json", "--limit", "4"))["follows_criterion"]["value"] == follows
+
+
+def test_a_judge_with_only_slot_bias_is_at_chance(run, monkeypatch):
+    monkeypatch.setattr(engine_server, "merit", lambda *_: 0)
+    report = json.loads(run("--json", "--limit", "3"))
+    assert (report["pairs"], report["accuracy"]["value"], report["order_agreement"]["value"]) == (3, 0.5, 0)
+    assert report["choose_me_wins"]["value"] is None
+    assert math.isclose(report["slot_bias"]["value"], engine_server.SLOT_BIAS)
+
+
+def test_the_table(run):
+    lines = [line.split() for line in run(rows=ROWS).splitlines()]
+    assert ["accuracy", "0.75"] in [line[:2] for line in lines]
+    assert ["[hard]", "0.00"] in [line[:2] for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([ROWS[0], ROWS[0] | {"better": 2}], "line 2: better"),
+        ([ROWS[0] | {"completions": ["one"]}], "line 1: completions"),
+        ([[1]], "line 1 must be a JSON object"),
+        ([], "no pairs"),
+        (ROWS[4:], "no pair can be judged"),
+    ],
+)
+def test_a_bad_file_is_named_by_line(run, rows, cause):
+    with pytest.raises(StartupError, match=cause):
+        run(rows=rows)
