@@ -93,7 +93,7 @@ def compare_schemes(groups, seeds):
 
 
 def rounding(groups):
-    """How far advantages move when each log-odds moves as bf16 moves it. A winner-only verdict does not move."""
+    """How far advantages move when each log-odds moves as bf16 moves it."""
     rng = np.random.default_rng(0)
     moved = [odds + rng.normal(0, 0.05, odds.shape) for odds in groups]
     shifts = {}

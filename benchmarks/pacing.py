@@ -66,7 +66,7 @@ def simulate(shape, rubric, runs, seed, probings=PROBES):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     options = parser.parse_args()
     summary = {}
     for rubric_name, rubric in RUBRICS.items():

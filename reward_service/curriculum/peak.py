@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# A curve rises by its height, in a line or an arc, until its peak. Then it stays or falls.
-_PEAKS = np.geomspace(0.15, 5, 24)  # in usual stage lengths
-_HEIGHTS = [0, 0.005, 0.01, 0.02, 0.04, 0.07, 0.12, 0.2, 0.35]
-_PEAK, _HEIGHT, _BEND, _FALL = (grid.reshape(-1, 1) for grid in np.meshgrid(_PEAKS, _HEIGHTS, [1, 2], [0, 0.4, 1.2]))
-_LOG_PRIOR = (-((np.log(_PEAK) / 0.8) ** 2) / 2 - _HEIGHT / 0.15).ravel()
+# A curve rises, in a line or an arc, until its peak, which is in usual stage lengths. Then it stays or falls.
+_PEAK, _BEND, _FALL = (grid.reshape(-1, 1) for grid in np.meshgrid(np.geomspace(0.15, 8, 32), [1, 2], [0, 0.4, 1.2]))
+_LOG_PRIOR = -((np.log(_PEAK[:, 0] / 1.2) / 0.8) ** 2) / 2
+# Its height in win rate is small, middling or large, give or take as much again.
+_GAIN = np.array([0.015, 0.05, 0.15])[:, None, None]
 # A probe's error is cautious, and counts differences between prompts that are the same at every probe. So the noise
 # from one probe to the next is some share of it, which the probes' own scatter shows.
-_NOISE_SHARES = np.array([0.06, 0.12, 0.25, 0.5, 1.0])[:, None]
+_NOISE_SHARE = np.array([0.06, 0.12, 0.25, 0.5, 1.0])[:, None]
 LEAST_ERROR = 0.003
 # The least rise in win rate, over a usual stage's length, that is worth staying for.
 WORTHWHILE = 0.005
@@ -40,11 +40,16 @@ def has_peaked(probes: Sequence[Probe], usual: int = 100) -> bool:
     times = (steps - steps[0]) / usual
     ahead = times[-1] / (len(probes) - 1)
     progress = np.append(times, times[-1] + ahead) / _PEAK
-    curves = _HEIGHT * (1 - np.maximum(1 - progress, 0) ** _BEND - _FALL * np.maximum(progress - 1, 0))
+    curves = 1 - np.maximum(1 - progress, 0) ** _BEND - _FALL * np.maximum(progress - 1, 0)
+    # Centred, because the level at which the stage began is unknown.
+    past, rates = curves[:, :-1] - curves[:, :-1].mean(1, keepdims=True), rates - rates.mean()
 
     # One error for all: each probe's own is a noisy estimate, and one that is small by luck would outweigh the rest.
-    noise = _NOISE_SHARES * max(np.sqrt(np.mean(errors**2)), LEAST_ERROR)
-    misfit = (rates - curves[:, :-1]).var(1) * len(probes)  # the stage's starting level is free
-    evidence = _LOG_PRIOR - misfit / (2 * noise**2) - (len(probes) - 2) * np.log(noise)
-    share = np.exp(evidence - evidence.max()).sum(0)
-    return bool(share @ (curves[:, -1] - curves[:, -2]) / share.sum() < WORTHWHILE * ahead)
+    noise = _NOISE_SHARE * max(np.sqrt(np.mean(errors**2)), LEAST_ERROR)
+    # A Bayesian regression of the probes on each curve, as [gain, noise, curve].
+    precision = (past**2).sum(1) / noise**2 + 1 / _GAIN**2
+    height = np.maximum(past @ rates / noise**2 + 1 / _GAIN, 0) / precision
+    misfit = rates @ rates / noise**2 - height**2 * precision + np.log(_GAIN**2 * precision)
+    evidence = _LOG_PRIOR - misfit / 2 - (len(probes) - 2) * np.log(noise)
+    rise = np.average(height * (curves[:, -1] - curves[:, -2]), weights=np.exp(evidence - evidence.max()))
+    return bool(rise < WORTHWHILE * ahead)

@@ -17,8 +17,9 @@ def test_fewer_than_three_probes_decide_nothing():
 
 
 @pytest.mark.parametrize("error", [0, 0.02, 0.07, 0.2])
-def test_a_steady_rise_goes_on(error):
-    assert ends_at(lambda time: 0.5 + 0.12 * time, error) is None
+@pytest.mark.parametrize("slope", [0.05, 0.07, 0.09, 0.12, 0.16])
+def test_a_steady_rise_goes_on(error, slope):
+    assert ends_at(lambda time: 0.5 + slope * time, error) is None
 
 
 @pytest.mark.parametrize("error", [0, 0.07, 0.2])

@@ -5,8 +5,9 @@ import pytest
 
 from benchmarks.fidelity import raw_swiss, simulate
 from benchmarks.tournament import Recording, fidelity, play_round_robin, play_swiss, replay
+from reward_service.judge.chat_reply import STATED
 from reward_service.scoring.swiss import swiss
-from reward_service.scoring.winners import SURE
+from reward_service.scoring.winners import SURE, names_winner
 
 KINDS = ["timid", "confident", "winner-only"]
 
@@ -123,3 +124,8 @@ def test_advantages_are_on_the_round_robins_scale(kind, hard):
     _, ours = replay(sample, lambda judge, seed: play_swiss(judge, seed, hard=hard))
     _, exact = replay(sample, lambda judge, seed: play_round_robin(judge, seed, hard))
     assert ours @ exact / (ours @ ours) == pytest.approx(1, abs=0.15)
+
+
+def test_a_chat_judges_bare_verdict_is_known_for_one():
+    stated = np.log(STATED / (1 - STATED))
+    assert names_winner(np.array([stated, -stated, 2 * stated, 0, 2.9375, 3])).tolist() == [True] * 3 + [False] * 3
