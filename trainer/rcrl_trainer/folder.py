@@ -1,0 +1,57 @@
+"""A run's folder: its checkpoints, and the recipe that they were trained under."""
+
+import json
+import re
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from .recipe import Recipe, RecipeError, load_recipe
+
+RECIPE_FILE = "recipe.yaml"
+# These do not change what a checkpoint means. The service itself refuses a judge whose verdicts would differ.
+MAY_CHANGE = {"steps", "judge", "batch_size", "checkpoint_every", "precision", "generation", "trl"}
+
+
+@dataclass(frozen=True)
+class Start:
+    run: str
+    step: int
+    checkpoint: Path | None
+
+
+def find_start(recipe: Recipe, output: Path) -> Start:
+    """Where `recipe` picks up in `output`. Refuses to continue another recipe's checkpoints."""
+    if not (steps := checkpoint_steps(output)):
+        # A name of its own, so that a shared service never mixes this run with an earlier try.
+        name = re.sub(r"[^A-Za-z0-9]+", "-", output.resolve().name).strip("-")[:100] or "run"
+        return Start(recipe.run or f"{name}-{secrets.token_hex(3)}", 0, None)
+    if not (output / RECIPE_FILE).is_file():
+        raise RecipeError(f"{output} holds checkpoints but no {RECIPE_FILE}; choose another --output")
+    saved = load_recipe(output / RECIPE_FILE)
+    recipe = recipe.model_copy(update={"run": recipe.run or saved.run})
+    if changed := [key for key, value in recipe if key not in MAY_CHANGE and value != getattr(saved, key)]:
+        raise RecipeError(
+            f"{output} holds a run with another {', '.join(changed)}. To resume it, run the recipe "
+            f"{output / RECIPE_FILE}; to start anew, choose another --output"
+        )
+    return Start(str(recipe.run), steps[-1], output / f"checkpoint-{steps[-1]}")
+
+
+def save_recipe(recipe: Recipe, output: Path) -> None:
+    draft = output / f"{RECIPE_FILE}.tmp"
+    draft.write_text(recipe.to_yaml(), "utf-8")
+    draft.replace(output / RECIPE_FILE)
+
+
+def checkpoint_steps(output: Path) -> list[int]:
+    """The steps of the whole checkpoints, in order. A checkpoint's state file is the last to be written."""
+    steps = []
+    for path in output.glob("checkpoint-*/trainer_state.json"):
+        try:
+            step = json.loads(path.read_bytes())["global_step"]
+        except ValueError:
+            continue
+        if path.parent.name == f"checkpoint-{step}":
+            steps.append(step)
+    return sorted(steps)

@@ -1,0 +1,96 @@
+"""One training run, from its recipe to its last checkpoint."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list
+from datasets import Dataset
+from transformers import AutoTokenizer, PrinterCallback, ProgressCallback
+from trl import GRPOConfig, GRPOTrainer
+
+from rcrl_client import RcrlError, local_service
+from rcrl_client.adapters.trl import RcrlReward
+
+from .bonuses import Bonuses
+from .folder import find_start, save_recipe
+from .grpo_config import grpo_config, lora_config
+from .monitor import Monitor, ProgressBar, log_repetition
+from .prompt_sets import prompt_sets
+from .recipe import Recipe
+
+T = TypeVar("T")
+
+
+def train(recipe: Recipe, output: Path, url: str | None = None, reward_type: type[RcrlReward] = RcrlReward) -> None:
+    """Train, or resume, in `output`. With no `url`, a service runs for as long as training does."""
+    config = grpo_config(recipe, output, ranks=int(os.environ.get("WORLD_SIZE", 1)))
+    start = _on_first_rank(lambda: find_start(recipe, output))
+    if start.step >= recipe.steps:
+        PartialState().print(f"{start.checkpoint} is at step {start.step} already. Raise --steps to train on.")
+        return
+    # A probe is judged against step 0, so a resume has no use for one at its own start.
+    config.eval_on_start = bool(recipe.probes.count) and not start.checkpoint
+    policy = Policy(recipe)
+
+    with ExitStack() as stack:
+        token = None
+        output.mkdir(parents=True, exist_ok=True)
+        if url is None:
+            service = _on_first_rank(lambda: stack.enter_context(local_service(output / "service.db", recipe.judge)))
+            url, token = service.url, service.token
+        column = "criteria" if recipe.own_criteria else None
+        reward = reward_type(run=start.run, url=url, token=token, criteria_column=column, **recipe.reward)
+        trainer = policy.trainer(config, reward)
+        reward.attach(trainer)
+        _on_first_rank(lambda: save_recipe(recipe.model_copy(update={"run": start.run}), output))
+        PartialState().print(f"Run {start.run}: steps {start.step} to {recipe.steps}, in {output}")
+        trainer.train(resume_from_checkpoint=start.checkpoint and str(start.checkpoint))
+    PartialState().print(f"The trained adapter is {output / f'checkpoint-{trainer.state.global_step}'}")
+
+
+class Policy:
+    """The model to train and its prompts. Making one checks the prompts, and does not yet load any weights."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._tokenizer = AutoTokenizer.from_pretrained(recipe.model, padding_side="left")
+        self._rows, self._probes = prompt_sets(recipe, self._tokenizer)
+
+    def trainer(self, config: GRPOConfig, reward: Callable[..., Any]) -> GRPOTrainer:
+        bonuses = Bonuses()
+        weights = {reward: 1.0, log_repetition: 0.0}
+        weights |= {getattr(bonuses, name): weight for name, weight in self._recipe.bonuses if weight}
+        config.reward_weights = list(weights.values())
+        trainer = bonuses.trainer = GRPOTrainer(
+            model=self._recipe.model,
+            reward_funcs=list(weights),
+            args=config,
+            train_dataset=Dataset.from_list(self._rows, on_mixed_types="use_json"),
+            eval_dataset=Dataset.from_list(self._probes, on_mixed_types="use_json") if self._probes else None,
+            processing_class=self._tokenizer,
+            peft_config=lora_config(self._recipe),
+        )
+        trainer.remove_callback(PrinterCallback)
+        if trainer.pop_callback(ProgressCallback):
+            trainer.add_callback(ProgressBar())
+        # Ahead of the reporters (TensorBoard, W&B), so that they see what it adds.
+        trainer.callback_handler.callbacks.insert(0, Monitor(Path(config.output_dir) / "metrics.jsonl"))
+        return trainer
+
+
+def _on_first_rank(work: Callable[[], T]) -> T:
+    """Do `work` once. Every rank gets its result or its error, so that none is left waiting."""
+    outcome: list[Any] = [None]
+    if PartialState().is_main_process:
+        try:
+            outcome = [work()]
+        except (RcrlError, OSError, ValueError) as error:
+            outcome = [error]
+    (result,) = broadcast_object_list(outcome)
+    if isinstance(result, Exception):
+        raise result
+    return result  # type: ignore[no-any-return]
