@@ -32,3 +32,8 @@ def real_service(tmp_path_factory):
 def redis_server(tmp_path_factory):
     with RedisServer(tmp_path_factory.mktemp("redis")) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"

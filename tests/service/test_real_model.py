@@ -1,0 +1,28 @@
+"""A real server process on a real model."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rcrl_client import ContentRefused
+
+STORIES = ["The fox crossed the frozen river at dusk.", "Rain. More rain.", "She kept the last letter unopened.", ""]
+
+
+@pytest.mark.parametrize("mode", ["pairwise", "swiss", "absolute"])
+def test_rewards_hold_under_permutation_and_beside_other_requests(real_service, mode):
+    with real_service.client() as client, ThreadPoolExecutor() as threads:
+        alone = client.score_group("Tell a story.", STORIES, 100, mode=mode)
+        asked = [("Tell a story.", STORIES[::-1]), ("Write a poem.", STORIES)]
+        turned, _ = threads.map(lambda group: client.score_group(*group, 100, mode=mode), asked)
+    assert turned.rewards[::-1] == pytest.approx(alone.rewards, abs=1e-4)
+    assert len(set(alone.rewards)) == 4
+    assert alone.rewards[3] == 0
+    assert 0 < alone.usage.computed_tokens < alone.usage.prompt_tokens
+
+
+def test_a_pair_beyond_the_context_is_refused(real_service):
+    with real_service.client() as client:
+        context = client.judge().context_length
+        with pytest.raises(ContentRefused, match=rf"completions\[1\].*{context}"):
+            client.score_group("Tell a story.", ["Short.", "word " * context], 0)

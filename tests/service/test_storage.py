@@ -1,0 +1,115 @@
+"""The stores' files: privacy, format and moving runs."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import redis
+
+from reward_service.errors import ServiceError, StartupError
+from reward_service.store.opening import open_backend
+from reward_service.store.transfer import export_run, import_run
+from tests.inprocess import running
+from tests.processes import RedisServer, wait_until
+
+pytestmark = pytest.mark.anyio
+SECRET = "my-private-diagnosis"
+FORMAT_1 = Path(__file__).with_name("format_1.json")
+
+
+def on_disk(folder):
+    def holds_secret(path):
+        try:
+            return SECRET.encode() in path.read_bytes()
+        except (FileNotFoundError, IsADirectoryError):  # Redis swaps its files as it rewrites them.
+            return False
+
+    return any(map(holds_secret, list(folder.rglob("*"))))
+
+
+async def score_secrets(api):
+    for split, step in ("train", 0), ("eval", 0), ("eval", 1):
+        await api.score(run="r", split=split, step=step, prompt=SECRET, completions=[SECRET, f"good {SECRET}"])
+
+
+async def test_delete_leaves_no_text_in_sqlite(api, tmp_path):
+    await api.put_run()
+    await score_secrets(api)
+    assert on_disk(tmp_path)
+    await api.delete("/runs/r")
+    assert not on_disk(tmp_path)
+    assert (tmp_path / "rcrl.db").stat().st_mode & 0o077 == 0
+
+
+async def test_delete_leaves_no_text_in_redis(tmp_path):
+    with RedisServer(tmp_path) as server, redis.Redis.from_url(server.url) as connection:
+        async with running(server.url) as api:
+            await api.put_run()
+            await score_secrets(api)
+            assert on_disk(tmp_path)
+            await api.delete("/runs/r")
+        assert connection.keys() == [b"rcrl:format"]
+        wait_until(lambda: not on_disk(tmp_path))
+
+
+async def test_a_run_can_keep_no_text(api, tmp_path):
+    await api.put_run(keep_rollouts=False)
+    await score_secrets(api)
+    assert not on_disk(tmp_path)
+
+
+async def test_a_run_can_stop_keeping_text(stored, store):
+    before = await stored.put_run()
+    await score_secrets(stored)
+    assert (await stored.put_run(keep_rollouts=False))["fingerprint"] == before["fingerprint"]
+    async with open_backend(store) as backend:
+        assert SECRET not in (await export_run(backend, "r")).model_dump_json()
+
+
+async def test_a_run_moves_between_stores_whole(api, tmp_path, empty_redis):
+    await api.put_run(groups_per_step=1)
+    await score_secrets(api)
+    async with open_backend(str(tmp_path / "rcrl.db")) as source, open_backend(empty_redis) as target:
+        content = (await export_run(source, "r")).model_dump_json()
+        with pytest.raises(ServiceError, match="not a whole export"):
+            await import_run(target, content[:-20])
+        await import_run(target, content)
+        with pytest.raises(ServiceError, match="already has"):
+            await import_run(target, content)
+    async with running(empty_redis) as moved:
+        for path in "/runs/r", "/runs/r/history", "/runs/r/groups/0":
+            assert await moved.read(path) == await api.read(path)
+
+
+async def test_format_1_opens_and_goes_on(stored, store):
+    async with open_backend(store) as backend:
+        await import_run(backend, FORMAT_1.read_text())
+    run = await stored.put_run(
+        rubric=[{"description": "first"}, {"description": "second"}], steps_per_stage=2, groups_per_step=1
+    )
+    assert (run["groups"], run["next_step"], run["boundaries"]) == (3, 3, [2])
+    assert run["fingerprint"] == "39c5a0457f6537c994bdac55f9f0f77c-d0f83dd3"
+    assert len((await stored.read("/runs/r/history"))["progress"]) == 1
+    assert (await stored.read("/runs/r/groups/0"))["rollouts"] == ["plain", "good good", "good"]
+    result = await stored.score(run="r", step=None, split="eval", completions=["good good good"])
+    assert (result["stage"]["index"], result["progress"]["win_rate"] > 0.5) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("pragma", "cause"), [("user_version = 2", "format 2"), ("application_id = 7", "another program")]
+)
+async def test_a_newer_or_foreign_database_is_refused(tmp_path, pragma, cause):
+    async with open_backend(str(tmp_path / "db")):
+        pass
+    with closing(sqlite3.connect(tmp_path / "db")) as db:
+        db.execute(f"PRAGMA {pragma}")
+    with pytest.raises(StartupError, match=cause):
+        await open_backend(str(tmp_path / "db")).__aenter__()
+
+
+async def test_a_newer_redis_format_is_refused(empty_redis):
+    with redis.Redis.from_url(empty_redis) as connection:
+        connection.set("rcrl:format", 2)
+    with pytest.raises(StartupError, match="format 2"):
+        await open_backend(empty_redis).__aenter__()
