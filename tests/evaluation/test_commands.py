@@ -1,6 +1,8 @@
 """The commands as users run them, with real models and a real service."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 from matplotlib.image import imread
@@ -8,10 +10,11 @@ from typer.testing import CliRunner
 
 from rcrl_client import Client
 from rcrl_trainer.cli import app
-from rcrl_trainer.evaluation import generation
+from rcrl_trainer.evaluation import generation, grading
 from rcrl_trainer.evaluation.sampling import Rollout
 from rcrl_trainer.prompts import load_prompts
 from rcrl_trainer.prompts.stories import prompt_from, request
+from tests.processes import FakeEngineServer
 
 
 def invoke(*arguments):
@@ -62,14 +65,32 @@ def test_gap_starts_the_model_as_its_own_picker(evaluate, base):
     assert [size["n"] for size in report["sizes"]] == [1, 3]
 
 
+def test_another_judge_does_not_reuse_verdicts(evaluate, run_folder, tmp_path):
+    evaluate("win-rate", run_folder)
+    with FakeEngineServer(tmp_path) as engine:
+        engine.control(model="other-judge")
+        report = evaluate("win-rate", run_folder, judge=("--engine", "openai", "--engine-url", engine.url))
+    assert report["judge"] == "other-judge"
+    with closing(sqlite3.connect(tmp_path / "cache.db")) as db:
+        # Three prompts and two samples: the rollouts of two models, and the results of two judges.
+        assert db.execute("SELECT count(*) FROM results").fetchone() == (3 * 2 * (2 + 2),)
+
+
 def test_gap_refuses_a_judge_of_its_own_picks(evaluate, base, service):
     evaluate("gap", base, "--picker-url", service.url, error="would judge its own picks")
 
 
-def test_healthbench_reports_the_gain_and_none_of_the_examples(evaluate, run_folder, tmp_path):
+def test_healthbench_reports_the_gain_and_none_of_the_examples(evaluate, run_folder, tmp_path, monkeypatch):
     row = {"prompt": [{"role": "user", "content": "Secret?"}], "rubrics": [{"criterion": "Secret", "points": 2}]}
     (tmp_path / "rows.jsonl").write_text(json.dumps(row))
-    report = evaluate("healthbench", tmp_path / "rows.jsonl", run_folder)
+    arguments = ["healthbench", tmp_path / "rows.jsonl", run_folder]
+    # The fake judge reads nothing but the word "good".
+    evaluate(*arguments, error="graded 50% of our known items rightly")
+    assert evaluate(*arguments, "--skip-grader-check")["grader_accuracy"] == 0.5
+    cases = [("q", text, [("a", 1, met), ("b", -1, met)]) for text, met in [("good " * 5, True), ("x", False)]]
+    monkeypatch.setattr(grading, "KNOWN_CASES", cases)
+    report = evaluate(*arguments)
+    assert report["grader_accuracy"] == 1
     assert [entry["score"]["value"] for entry in report["models"]] == [0, 1]
     assert report["models"][1]["gain"]["value"] == 1
     assert "Secret" not in json.dumps(report)

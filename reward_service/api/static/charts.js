@@ -57,15 +57,17 @@ export function drawProgress(run, { progress, boundaries }) {
 
   const last = Math.max(x.at(-1), run.latest_step ?? 0);
   const layout = baseLayout(run, boundaries, 0, last);
-  layout.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: 0.5, y1: 0.5, line: { color: color("muted"), width: 1 }, layer: "below" });
+  layout.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: 0.5, y1: 0.5, line: { color: color("muted"), width: 1 }, layer: "between" });
   layout.xaxis.title = { text: "step", standoff: 4 };
   Object.assign(layout.yaxis, { range: [-0.02, 1.02], dtick: 0.25, tickformat: ".0%" });
   plot(byId("progress"), [...band, overall, ...criteria], {
     ...layout,
     annotations: stageLabels(run, boundaries, last),
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", traceorder: "normal" },
     showlegend: true,
     hovermode: "x unified",
+    hoverdistance: -1,
+    hoverlabel: { namelength: -1 },
   });
 }
 
@@ -114,16 +116,22 @@ function baseLayout(run, boundaries, first, last) {
     font: { family: "system-ui, sans-serif", color: color("muted"), size: 12 },
     paper_bgcolor: color("card"),
     plot_bgcolor: color("card"),
-    xaxis: { ...axis(), showgrid: false, range: [first - pad, last + pad], tickformat: ",d", dtick: last - first < 6 ? 1 : undefined },
+    xaxis: {
+      ...axis(), showgrid: false, range: [first - pad, last + pad], tickformat: ",d", dtick: last - first < 6 ? 1 : undefined,
+    },
     yaxis: { ...axis(), fixedrange: true },
     shapes: boundaries.filter((step) => step <= last).map((step) => ({
       type: "line", name: "stage", x0: step, x1: step, yref: "paper", y0: 0, y1: 1, layer: "below",
-      line: { color: color("muted"), width: 1, dash: "dot" },
+      line: { color: color("muted"), width: 1, dash: "dot" }, opacity: 0.5,
     })),
   };
 }
 
 const drawn = new WeakMap();
+// Plotly follows only the window's size, and this chart also grows with the cards beside it.
+new ResizeObserver(([{ target }]) => {
+  if (drawn.has(target) && target.offsetParent) Plotly.Plots.resize(target);
+}).observe(byId("progress"));
 
 function plot(element, traces, layout) {
   const key = JSON.stringify([traces, layout]);

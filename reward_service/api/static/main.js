@@ -14,8 +14,10 @@ let opening = null; // The run shown until the reader picks one.
 
 async function load() {
   const [runs, judge] = await Promise.all([get("runs"), get("judge")]);
-  if (!runs.some((run) => run.name === opening && run.groups)) {
-    opening = runs.toSorted((a, b) => b.groups - a.groups)[0]?.name;
+  // `default` is always listed, so it counts only once it has been used.
+  const used = runs.filter((run) => run.groups || run.name !== "default");
+  if (!used.some((run) => run.name === opening && run.groups)) {
+    opening = used.toSorted((a, b) => b.groups - a.groups)[0]?.name;
   }
   const name = location.hash.slice(1) || opening;
   const run = runs.find((candidate) => candidate.name === name);
@@ -32,7 +34,7 @@ function draw({ runs, judge, name, run, history, group }) {
   document.title = run ? `${name} · rcrl` : "rcrl";
   drawRuns(runs, name);
   drawJudge(judge);
-  const absence = name ? `There is no run named ${name}.` : "No runs yet. One appears once a trainer starts.";
+  const absence = name ? `There is no run named ${name}.` : "No runs yet. Start a trainer, or post a group to /score_group.";
   explain("no-run", run ? null : absence);
   if (!run) return;
   drawSummary(run, history);

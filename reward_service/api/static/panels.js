@@ -51,12 +51,16 @@ export function drawSummary(run, history) {
   ]);
 }
 
-function stageNote({ held, stage, boundaries, settings }) {
+function stageNote({ held, stage, boundaries, settings, latest_step }) {
   if (settings.schedule !== "curriculum") return "the whole rubric from step 0";
   if (stage.index + 1 === stage.count) return "the last stage";
   const next = boundaries[stage.index];
   if (next !== undefined) return `the next opens at step ${count(next)}`;
-  return held ? "held by an operator" : "the next opens when quality stops rising";
+  if (held) return "held by an operator";
+  if (settings.pacing === "adaptive") return "the next opens when quality stops rising";
+  // A stage that was held past its end closes at the next step.
+  const due = Math.max((boundaries.at(-1) ?? 0) + settings.steps_per_stage, (latest_step ?? 0) + 1);
+  return `the next opens at step ${count(due)}`;
 }
 
 export function drawWeights(run) {

@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 from ..prompts import load_prompts
 from .cache import Cache
+from .grading import LEAST_ACCURACY, grader_accuracy
 from .judging import open_judge
 from .models import find_latest, find_models, with_base
 from .options import Judging, Scope, command
@@ -120,6 +121,9 @@ def healthbench(
     sampling: Sampling,
     base: Base = None,
     samples: Samples = 1,
+    skip_grader_check: Annotated[
+        bool, Option("--skip-grader-check", help="Go on with a judge that misgrades items whose answers are known.")
+    ] = False,
 ) -> None:
     """Score a model on each prompt's own rubric, beside its base if it has one."""
     from . import measures, reports
@@ -131,8 +135,15 @@ def healthbench(
         if not any(item["weight"] > 0 for item in row.get("criteria") or []):
             raise ValueError(f"{file}: prompt {number} has no `rubrics` item with positive points, so it has no score")
     with judging.open("soft") as judge:
+        accuracy = grader_accuracy(judge, study.cache)
+        if accuracy < LEAST_ACCURACY and not skip_grader_check:
+            raise ValueError(
+                f"{judge.model} graded {accuracy:.0%} of our known items rightly, where 50% is chance and "
+                f"{LEAST_ACCURACY:.0%} is needed. Choose a stronger judge, or pass --skip-grader-check"
+            )
         figures = measures.healthbench(study, judge, lineup, samples)
-    reports.write("healthbench", figures | {"source": file, "samples": samples}, study, judge, scope.output)
+    settings = {"source": file, "samples": samples, "grader_accuracy": accuracy}
+    reports.write("healthbench", figures | settings, study, judge, scope.output)
 
 
 def _study(rows: list[dict[str, Any]], scope: Scope, sampling: Sampling) -> "Study":

@@ -10,6 +10,7 @@ import numpy as np
 from rcrl_client import Result
 
 from .cache import Cache
+from .grading import items_met
 from .judging import Judge
 from .models import Model
 from .sampling import Sampling, draw
@@ -119,14 +120,6 @@ def healthbench(study: Study, judge: Judge, models: Sequence[Model], samples: in
 
 
 def _example_score(row: dict[str, Any], result: Result) -> float:
-    items = [item for item in row["criteria"] if item["weight"]]
-    rewards = {criterion.name: criterion.rewards for criterion in result.criteria}
-
-    def met(item: dict[str, Any], rollout: int) -> bool:
-        # A fault's reward comes flipped, and an empty rollout's 0 would read as every fault committed.
-        reward = rewards[item["name"]][rollout]
-        return rollout not in result.empty and (reward > 0.5 if item["weight"] > 0 else reward < 0.5)
-
-    points = [item["weight"] for item in items]
-    rollouts = range(len(result.rewards))
-    return float(np.mean([healthbench_score(points, [met(item, rollout) for item in items]) for rollout in rollouts]))
+    points = [item["weight"] for item in row["criteria"]]
+    met = [items_met(row["criteria"], result, rollout) for rollout in range(len(result.rewards))]
+    return float(np.mean([healthbench_score(points, of_rollout) for of_rollout in met]))

@@ -90,13 +90,14 @@ def _gap(report: Report, axes: Axes) -> list[str]:
 
 def _healthbench(report: Report, axes: Axes) -> list[str]:
     _by_model(axes, report["models"], "score")
-    axes.set(title=f"HealthBench score on {Path(report['source']).name}", ylabel="Score")
+    check = f"The judge graded {report['grader_accuracy']:.0%} of the known items rightly (chance is 50%)"
+    axes.set(title=f"HealthBench score on {Path(report['source']).name}", xlabel=check, ylabel="Score")
     _as_rates(axes, even=False)
     return [
         f"{entry['model']}: {_text(entry['score'])}"
         + (f", gain {_text(entry['gain'], '+.1%')}" if "gain" in entry else "")
         for entry in report["models"]
-    ]
+    ] + [check]
 
 
 def _points(axes: Axes, places: Sequence[int], estimates: Sequence[Report], style: str, label: str = "") -> None:
