@@ -33,7 +33,7 @@ def load(path):
         except (TypeError, ValueError):
             chances = np.empty(0)
         if chances.ndim != 3 or not 2 <= chances.shape[1] == chances.shape[2] <= MAX_ROLLOUTS:
-            raise ValueError(f"line {number}: `verdicts` must be square matrices of one size, from 2 to {MAX_ROLLOUTS}")
+            raise ValueError(f"line {number}: `verdicts` must be G x G numbers, with one G from 2 to {MAX_ROLLOUTS}")
         chances[:, np.eye(chances.shape[1], dtype=bool)] = 0.5
         if not ((chances >= 0) & (chances <= 1)).all():
             raise ValueError(f"line {number}: each verdict off the diagonal must be a number from 0 to 1")
