@@ -1,0 +1,53 @@
+"""The arithmetic in a prefix tree, and the most that this machine can do in a second."""
+
+import time
+from itertools import chain, takewhile
+from operator import eq
+
+import torch
+
+from reward_service.engines.local.lanes import Lanes, lane_count
+from reward_service.engines.local.linear import Linear
+
+
+def tree_flops(config, prompts):
+    """Only what the answers need: no masked score, and of the last layer only its K/V and the prompts' last tokens."""
+    tokens = scores = 0
+    previous = ()
+    for prompt in sorted(tuple(chain.from_iterable(prompt)) for prompt in prompts):
+        shared = sum(takewhile(bool, map(eq, previous, prompt)))
+        tokens += len(prompt) - shared
+        scores += sum(range(shared + 1, len(prompt) + 1))
+        previous = prompt
+    queries, kv = config.num_attention_heads * config.head_dim, 2 * config.num_key_value_heads * config.head_dim
+    weights = config.hidden_size * (2 * queries + kv + 3 * config.intermediate_size)
+    whole_layers = (config.num_hidden_layers - 1) * (2 * weights * tokens + 4 * queries * scores)
+    last = 2 * config.hidden_size * (kv * tokens + config.vocab_size * len(prompts)) + 2 * weights * len(prompts)
+    return whole_layers + last
+
+
+@torch.inference_mode()
+def matmul_peak(device, dtype, seconds=0.4):
+    """FLOP/s: the best over shapes, over plain and packed weights, and over the ways to use the cores."""
+    shapes = [(8192, 8192, 8192)] if device.type == "cuda" else [(512, 576, 1536), (512, 2048, 2048), (2048,) * 3]
+    best = 0
+    for lanes in {1, lane_count(device)}:
+        team = Lanes(lanes)
+        for rows, inner, columns in shapes:
+            layer = torch.nn.Linear(inner, columns, bias=False, device=device, dtype=dtype)
+            x = torch.randn(rows, inner, device=device, dtype=dtype)
+            for product in (layer, Linear(layer)):
+                rates = team.run(_rate, [(product, x, seconds)] * lanes)
+                best = max(best, 2 * rows * inner * columns * sum(rates))
+    return best
+
+
+def _rate(work, meet):
+    product, x, seconds = work
+    product(x)[0, 0].item()
+    meet()
+    start, count = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < seconds:
+        product(x)[0, 0].item()  # reading a value waits for a GPU
+        count += 1
+    return count / elapsed

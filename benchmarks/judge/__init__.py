@@ -1,0 +1,1 @@
+"""The local engine against vLLM and a peer, side by side."""

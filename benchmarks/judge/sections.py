@@ -1,0 +1,160 @@
+"""The measurements. Each yields its results as they come, as (name, figures)."""
+
+import json
+import re
+import subprocess
+from dataclasses import dataclass, replace
+from itertools import permutations, product
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from benchmarks.flops import matmul_peak, tree_flops
+from benchmarks.judge.rig import Rig, timed
+from benchmarks.judge.workload import Shape
+
+ENGINES = ("local", "vllm")
+REFERENCE = Shape(8, 500, 13)
+SAMPLE_TOKENS = 6000
+
+
+@dataclass(frozen=True)
+class Plan:
+    repeats: int
+    peer_python: str
+    large_model: str
+    reference: Shape = REFERENCE
+    groups: tuple = (4, 8, 16)
+    lengths: tuple = (60, 500, 1500)
+    large_group: int = 32
+
+
+def sample(shape):
+    """The views of as many first-slot rollouts as are cheap, at least one, and the factor up to the whole group.
+
+    Each rollout's views cost the same, and share nothing with the others' but the head.
+    """
+    firsts = min(shape.group, max(1, SAMPLE_TOKENS // shape.subtree_tokens))
+    return [view for view in permutations(range(shape.group), 2) if view[0] < firsts], shape.group / firsts
+
+
+def summary(seconds, factor=1):
+    return {"seconds": median(seconds) * factor, "runs": seconds, "factor": factor}
+
+
+def _peak():
+    return matmul_peak(torch.device("cpu"), torch.bfloat16)
+
+
+async def _flops(rig, group, views):
+    case = await rig.case("local", group)
+    first, second = case.slots
+    prompts = [(case.head, first[a], second[b], case.leaf(text)) for a, b in views for text in group.criteria]
+    return tree_flops(AutoConfig.from_pretrained(rig.model), prompts)
+
+
+async def reference(rig, plan):
+    """Whole groups through HTTP, the contenders taking turns."""
+    for engine in ENGINES:
+        await rig.service(engine)
+    seconds, gaps = {name: [] for name in (*ENGINES, "swiss")}, []
+    for _ in range(plan.repeats):
+        group, before, results = rig.fresh(plan.reference), await rig.vllm_tokens(), {}
+        for name, arguments in {
+            "local": ("local", group),
+            "vllm": ("vllm", group),
+            "swiss": ("local", rig.fresh(plan.reference), "swiss"),
+        }.items():
+            elapsed, results[name] = await rig.score(*arguments)
+            seconds[name].append(elapsed)
+        gaps.append(float(np.abs(np.subtract(results["local"].rewards, results["vllm"].rewards)).max()))
+        for name, result in results.items():
+            tokens = await rig.vllm_tokens() - before if name == "vllm" else result.usage.computed_tokens
+            yield name, summary(seconds[name]) | {"verdicts": result.usage.verdicts, "computed_tokens": tokens}
+    flops, peak = await _flops(rig, group, list(permutations(range(plan.reference.group), 2))), _peak()
+    yield "peak", {"gflops": peak / 1e9, "seconds": flops / peak, "share": flops / peak / median(seconds["local"])}
+    yield "rewards", {"largest_gap": max(gaps)}
+
+
+async def usual(rig, plan):
+    """The criterion before the rollouts, on the same tuned vLLM. Criteria then share only the head, so one is timed."""
+    seconds, factor = [], plan.reference.criteria
+    for _ in range(plan.repeats):
+        group = rig.fresh(replace(plan.reference, criteria=1))
+        case, before = await rig.case("vllm", group), await rig.vllm_tokens()
+        head, (first, second) = case.head + case.leaf(group.criteria[0]), case.slots
+        prompts = [(head, first[a], second[b]) for a, b in permutations(range(plan.reference.group), 2)]
+        seconds.append((await timed(case.engine.label_logprobs(prompts, case.layout.labels)))[0])
+        yield "usual", summary(seconds, factor) | {"computed_tokens": (await rig.vllm_tokens() - before) * factor}
+
+
+async def grid(rig, plan):
+    for size in product(plan.groups, plan.lengths, (1, plan.reference.criteria)):
+        shape = Shape(*size)
+        views, factor = sample(shape)
+        seconds, odds = {engine: [] for engine in ENGINES}, {engine: [] for engine in ENGINES}
+        for _ in range(plan.repeats if shape.subtree_tokens <= SAMPLE_TOKENS else 1):
+            group = rig.fresh(shape)
+            for engine in ENGINES:
+                elapsed, verdicts = await rig.compare(engine, group, views)
+                seconds[engine].append(elapsed)
+                odds[engine] += verdicts.values.round(3).ravel().tolist()
+        yield str(shape), {engine: summary(seconds[engine], factor) | {"log_odds": odds[engine]} for engine in ENGINES}
+
+
+async def large_model(rig, plan):
+    """The default judge's share of the matmul peak, on three views."""
+    async with Rig(plan.large_model, None, "") as large:
+        seconds, views = [], [(0, 1), (0, 2), (0, 3)]
+        for _ in range(plan.repeats):
+            group = large.fresh(replace(plan.reference, group=4))
+            elapsed, verdicts = await large.compare("local", group, views)
+            seconds.append(elapsed)
+        flops, peak = await _flops(large, group, views), _peak()
+    figures = {"tokens_a_second": verdicts.computed_tokens / median(seconds), "peak_gflops": peak / 1e9}
+    yield plan.large_model, summary(seconds) | figures | {"share": flops / median(seconds) / peak}
+
+
+async def large_group(rig, plan):
+    shape = replace(plan.reference, group=plan.large_group)
+    elapsed, result = await rig.score("local", rig.fresh(shape), "swiss")
+    yield "swiss", summary([elapsed]) | {"views": result.usage.views}
+    views, factor = sample(shape)
+    seconds = [(await rig.compare("local", rig.fresh(shape), views))[0] for _ in range(plan.repeats)]
+    yield "pairwise", summary(seconds, factor) | {"views": round(len(views) * factor)}
+
+
+async def memory(rig, plan):
+    """The most that a new service's whole process has held, after each of ever larger groups."""
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(rig.model))
+    yield "weights", {"gb": 2 * model.num_parameters() / 1e9}
+    async with Rig(rig.model, None, "") as own:
+        status = Path(f"/proc/{(await own.service('local')).process.pid}/status")
+        for size in plan.groups:
+            shape = Shape(size, max(plan.lengths), plan.reference.criteria)
+            elapsed, result = await own.score("local", own.fresh(shape))
+            peak = int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024
+            yield str(shape), {"gb": peak / 1e9, "seconds": elapsed, "computed_tokens": result.usage.computed_tokens}
+
+
+async def peer(rig, plan):
+    """Two of its views under every criterion, all at once. It generates an analysis for each verdict."""
+    server, group = await rig.vllm(), rig.fresh(plan.reference)
+    job = {"url": f"{server.url}/v1", "key": server.key, "model": rig.model, "views": [(0, 1), (1, 2)], **vars(group)}
+    command = [plan.peer_python, "-P", Path(__file__).with_name("peer.py")]
+    report = json.loads(subprocess.check_output(command, input=json.dumps(job), text=True))
+    yield "llm-verifier", report | {"seconds": report["sample_seconds"] * report["views"] / report["sample_views"]}
+
+
+async def tune(rig, plan):
+    """vLLM on a sample of the reference workload, to compare its settings."""
+    views, factor = sample(plan.reference)
+    seconds = [(await rig.compare("vllm", rig.fresh(plan.reference), views))[0] for _ in range(plan.repeats)]
+    yield rig.vllm_args or "defaults", summary(seconds, factor)
+
+
+SECTIONS = {part.__name__: part for part in (reference, usual, large_model, large_group, grid, peer, memory, tune)}
