@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from .client import AsyncClient
@@ -40,7 +40,7 @@ class Client:
     """`AsyncClient` without the `await`, with the same arguments. Threads may share one, and it survives a fork."""
 
     def __init__(self, url: str | None = None, token: str | None = None, **options: Any) -> None:
-        self._make = lambda: AsyncClient(url, token, **options)
+        self._make = partial(AsyncClient, url, token, **options)
         self._by_process: dict[int, tuple[AsyncClient, asyncio.AbstractEventLoop]] = {}
         self._bound()
 

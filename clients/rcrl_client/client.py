@@ -66,7 +66,7 @@ class AsyncClient:
         await self._connection.aclose()
 
     async def score_group(
-        self, prompt: Text, completions: Sequence[Text], step: int | None = None, **fields: Any
+        self, /, prompt: Text, completions: Sequence[Text], step: int | None = None, **fields: Any
     ) -> Result:
         """Score one group. `fields` are the other fields of `Group`."""
         body = _encode({"prompt": prompt, "completions": completions, "step": step, **fields})
@@ -99,7 +99,7 @@ class AsyncClient:
             raise errors.exceptions[0] from None
         return [outcomes[position] for position in range(len(groups))]
 
-    async def put_run(self, name: str, **settings: Any) -> Run:
+    async def put_run(self, /, name: str, **settings: Any) -> Run:
         """Create a run, or confirm it. `settings` are those of `RunSettings`; `rubric` may also be a file's path."""
         return await self._call(Run, "PUT", _run_path(name), _json(run_settings(**settings)))
 

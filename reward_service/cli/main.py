@@ -8,6 +8,7 @@ from rcrl_client import RcrlError
 
 from ..errors import ServiceError, StartupError
 from . import runs
+from .check_judge import check_judge
 from .demo import demo
 from .score import score
 from .serve import serve, token
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in serve, score, demo, token:
+for command in serve, score, demo, check_judge, token:
     app.command()(command)
 app.add_typer(runs.app, name="runs")
 

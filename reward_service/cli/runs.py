@@ -61,8 +61,7 @@ def rewind(name: str, step: int, url: Url = None) -> None:
 @app.command()
 def delete(name: str, url: Url = None) -> None:
     """Remove a run and all that it stored."""
-    client = _client(url)
-    client.delete_run(client.get_run(name).name)
+    _client(url).delete_run(name)
 
 
 @app.command()

@@ -4,7 +4,7 @@ import asyncio
 import json
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,62 +50,61 @@ def score(
     if scratch and step is None:
         plan = Plan.of(scratch)
         step = plan.max_steps * (plan.stage_count - 1)
-    lines = list(read_lines(file))
-    if not lines:
+    total = sum(1 for _ in read_lines(file)) if file.is_file() else None  # A pipe can be read only once.
+    if total == 0:
         raise StartupError(f"{file} holds no groups")
     with connect(url, settings) as (address, token):
-        failed = asyncio.run(_score_file(AsyncClient(address, token), lines, step, run, scratch))
+        outputs = _outputs(AsyncClient(address, token), read_lines(file), step, run, scratch)
+        failed, total = asyncio.run(_print(outputs, total))
     if failed:
-        sys.exit(f"rcrl: {failed} of {len(lines)} lines failed")
+        sys.exit(f"rcrl: {failed} of {total} lines failed")
 
 
-async def _score_file(
-    client: AsyncClient, lines: list[Line], step: int | None, run: str | None, scratch: RunSettings | None
-) -> int:
+async def _print(outputs: AsyncIterator[dict[str, Any]], total: int | None) -> tuple[int, int]:
+    """Return how many lines failed, and how many there were."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    # Results go through the bar's console only when they would land on its terminal anyway.
+    with Progress(*columns, console=console, redirect_stdout=sys.stdout.isatty()) as progress:
+        bar, failed, done = progress.add_task("Scoring", total=total), 0, 0
+        async for output in outputs:
+            print(json.dumps(output), flush=True)
+            if "error" in output:
+                failed += 1
+                console.print(output["error"]["message"])
+            done += 1
+            progress.advance(bar)
+    return failed, done
+
+
+async def _outputs(
+    client: AsyncClient, lines: Iterable[Line], step: int | None, run: str | None, scratch: RunSettings | None
+) -> AsyncIterator[dict[str, Any]]:
+    """In the file's order, with several lines in flight."""
+    window: deque[asyncio.Task[dict[str, Any]]] = deque()
+    known = set(Group.model_fields)
     async with client:
         if scratch:
             # Named by what defines its reward, so that a shared service gathers one such run and not one a call.
             run = f"score-{digest(scratch, (await client.judge()).model)[:8]}"
             await client.put_run(run, **scratch.model_dump())
-        extra = {key for _, row in lines if isinstance(row, dict) for key in _fields(row)} - set(Group.model_fields)
-        if extra:
-            console.print(f"Not part of a group, so ignored: {json.dumps(sorted(extra)[:20])}")
-        columns = *Progress.get_default_columns(), MofNCompleteColumn()
-        # Results go through the bar's console only when they would land on its terminal anyway.
-        with Progress(*columns, console=console, redirect_stdout=sys.stdout.isatty()) as progress:
-            bar, failed = progress.add_task("Scoring", total=len(lines)), 0
-
-            def emit(output: dict[str, Any]) -> None:
-                nonlocal failed
-                print(json.dumps(output), flush=True)
-                if "error" in output:
-                    failed += 1
-                    console.print(output["error"]["message"])
-                progress.advance(bar)
-
-            await _in_order(client, lines, {"step": step, "run": run}, emit)
-    return failed
-
-
-async def _in_order(
-    client: AsyncClient, lines: list[Line], defaults: dict[str, Any], emit: Callable[[dict[str, Any]], None]
-) -> None:
-    window: deque[asyncio.Task[dict[str, Any]]] = deque()
-    try:
-        for line in lines:
-            window.append(asyncio.create_task(_score_line(client, line, defaults)))
-            if len(window) == IN_FLIGHT:
-                emit(await window.popleft())
-        while window:
-            emit(await window.popleft())
-    finally:
-        for task in window:
-            task.cancel()
-        await asyncio.gather(*window, return_exceptions=True)
+        try:
+            for number, row in lines:
+                if isinstance(row, dict) and (extra := sorted(_fields(row).keys() - known)):
+                    print(f"Ignored from line {number} on, as no part of a group: {json.dumps(extra)}", file=sys.stderr)
+                    known.update(extra)
+                window.append(asyncio.create_task(_score_line(client, (number, row), {"step": step, "run": run})))
+                if len(window) == IN_FLIGHT:
+                    yield await window.popleft()
+            while window:
+                yield await window.popleft()
+        finally:
+            for task in window:
+                task.cancel()
+            await asyncio.gather(*window, return_exceptions=True)
 
 
 async def _score_line(client: AsyncClient, line: Line, defaults: dict[str, Any]) -> dict[str, Any]:

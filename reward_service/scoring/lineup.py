@@ -32,8 +32,8 @@ class Lineup:
         if len(self.rollouts) == 1:
             return np.full((len(wins), 1), 0.5)
         copies = np.bincount(self.places, minlength=wins.shape[1])
-        rates: Floats = (wins @ copies - 0.5) / (len(self.rollouts) - 1)
-        return rates[:, self.places]
+        rates: Floats = ((wins @ copies - 0.5) / (len(self.rollouts) - 1))[:, self.places]
+        return rates
 
     def scores(self, judged: Floats) -> Floats:
         """From [distinct, criteria] to [criteria, G], with 0 for an empty rollout."""

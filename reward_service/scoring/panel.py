@@ -53,7 +53,8 @@ class Panel:
     async def rate(self) -> Floats:
         """Scores in [0, 1]: [rollouts, criteria]."""
         centred = self._accept(await self._case.rate(self._wordings)) - 0.5
-        return np.clip(0.5 + self._net(centred) / (1 + self._opposed), 0, 1)
+        scores: Floats = np.clip(0.5 + self._net(centred) / (1 + self._opposed), 0, 1)
+        return scores
 
     def usage(self, seconds: float) -> Usage:
         computed = [call.computed_tokens for call in self._calls]

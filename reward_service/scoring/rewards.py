@@ -24,7 +24,8 @@ class Rewards:
     @property
     def total(self) -> Floats:
         """reward(i) = the sum of w_m R_m(i). No matrix product, whose rounding can differ between equal columns."""
-        return np.clip((self.weights[:, None] * self.by_criterion).sum(axis=0), 0, 1)
+        total: Floats = np.clip((self.weights[:, None] * self.by_criterion).sum(axis=0), 0, 1)
+        return total
 
     def matrix(self) -> list[list[float]] | None:
         if self.wins is None:
@@ -36,7 +37,7 @@ class Rewards:
 
 def advantages(rewards: Floats) -> Floats:
     """Dr. GRPO's: no division by the deviation. Equal rewards give exactly 0, and the order does not matter."""
-    above_lowest = rewards - rewards.min()
+    above_lowest: Floats = rewards - rewards.min()
     return above_lowest - fmean(above_lowest)
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 
 import numpy as np
 import structlog
@@ -27,6 +27,8 @@ from .text import rollout_text, task_text
 
 # Enough to fill the judge's batches. The others wait as plain text.
 ACTIVE_GROUPS = 64
+# The judge holds several copies of an active group's text, so a larger group counts as several.
+CHARS_PER_GROUP = 256 * 2**10
 
 log = structlog.get_logger()
 
@@ -40,6 +42,7 @@ class Scorer:
         self.flights = Flights(self._attempt, max_queued, grace)
         self._ledger = Ledger(runs)
         self._active = asyncio.Semaphore(ACTIVE_GROUPS)
+        self._next_active = asyncio.Lock()
         self._in_order = asyncio.Lock()
 
     async def score(self, groups: Sequence[Group]) -> list[Outcome]:
@@ -48,7 +51,7 @@ class Scorer:
 
     async def _attempt(self, claim: Claim) -> Outcome:
         try:
-            async with self._active:
+            async with self._turn(claim):
                 with self.activity.working():
                     return await self._score(claim)
         except Exception as error:
@@ -56,6 +59,14 @@ class Scorer:
             self.activity.failures[failure.code] += 1
             log.warning("group failed", run=claim.group.run, code=failure.code, message=failure.message)
             return ServiceError(failure.code, failure.message)  # without the traceback, which holds the group
+
+    @asynccontextmanager
+    async def _turn(self, claim: Claim) -> AsyncIterator[None]:
+        async with AsyncExitStack() as places:
+            async with self._next_active:  # Two groups with half of their places each would wait for ever.
+                for _ in range(min(ACTIVE_GROUPS, 1 + claim.size // CHARS_PER_GROUP)):
+                    await places.enter_async_context(self._active)
+            yield
 
     async def _score(self, claim: Claim) -> Result:
         group, started = claim.group, time.perf_counter()

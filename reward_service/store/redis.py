@@ -81,8 +81,10 @@ class RedisBackend:
         await _call(removal.execute())
         # Redis's own files hold the text until they are rewritten. A managed Redis may forbid asking for that.
         with suppress(RedisError):
-            persistence = await self._redis.info("persistence")
-            await (self._redis.bgrewriteaof() if persistence.get("aof_enabled") else self._redis.bgsave())
+            if (await self._redis.info("persistence")).get("aof_enabled"):
+                await self._redis.bgrewriteaof()
+            if (await self._redis.config_get("save")).get("save"):
+                await self._redis.bgsave(schedule=True)
 
     async def ping(self) -> None:
         await _call(self._redis.ping())

@@ -33,7 +33,8 @@ class Runs:
                 raise ServiceError("invalid_request", f"the store holds {MAX_RUNS} runs, its limit; delete some")
             if run.stored and run.record.plan_digest == wanted.plan_digest:
                 self.check(run)
-                if run.record.plan == wanted.plan:
+                # Leaving `keep_rollouts` out must not turn the keeping of text back on.
+                if run.record.plan == wanted.plan or "keep_rollouts" not in settings.model_fields_set:
                     return self._describe(run)
                 run.record.plan = wanted.plan
             elif run.stored and run.record.judge:
@@ -49,7 +50,7 @@ class Runs:
         return await self.store.update(name, put)
 
     async def delete(self, name: str) -> None:
-        """Deleting a run that is already gone succeeds, so that the request can be retried."""
+        await self.get(name)  # A misspelt name must not look like private text removed.
         await self.store.backend.delete(name)
 
     async def steer(self, name: str, order: StageAction) -> Run:

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.anyio
 async def test_only_default_exists_without_a_put(stored):
     assert [(run["name"], run["latest_step"]) for run in await stored.read("/runs")] == [("default", None)]
     refused(await stored.post_group(run="typo"), 404, "run_not_found")
+    refused(await stored.delete("/runs/typo"), 404, "run_not_found")
     for path in "/runs/typo", "/runs/typo/history", "/runs/typo/groups", "/runs/typo/groups/0":
         refused(await stored.get(path), 404, "run_not_found")
     await stored.put_run()

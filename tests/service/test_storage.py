@@ -63,6 +63,8 @@ async def test_a_run_can_stop_keeping_text(stored, store):
     before = await stored.put_run()
     await score_secrets(stored)
     assert (await stored.put_run(keep_rollouts=False))["fingerprint"] == before["fingerprint"]
+    await stored.put_run()
+    await stored.score(run="r", step=2, prompt=SECRET)
     async with open_backend(store) as backend:
         assert SECRET not in (await export_run(backend, "r")).model_dump_json()
 
