@@ -89,8 +89,8 @@ class Generator:
 
 
 def _load(model: Model) -> Any:
-    device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
-    network = AutoModelForCausalLM.from_pretrained(model.base or model.name, dtype=dtype, device_map=device)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    network = AutoModelForCausalLM.from_pretrained(model.base or model.name, dtype="auto", device_map=device)
     if model.base:
         from peft import PeftModel
 

@@ -32,7 +32,7 @@ def write(measure: str, figures: Report, study: Study, judge: Judge, output: Pat
         figure = Figure(figsize=(7.5, 4.5), dpi=140, layout="constrained")
         axes = figure.subplots()
         lines = {"win-rate": _win_rate, "elo": _elo, "gap": _gap, "healthbench": _healthbench}[measure](report, axes)
-        caption = f"Judged by {judge.model} on {len(study.rows)} prompts, with 95% intervals clustered by prompt"
+        caption = f"Judged by {judge.model}, with 95% intervals clustered by prompt (n = {len(study.rows)})"
         figure.supxlabel(caption, fontsize=8, color="0.4", wrap=True)
         figure.savefig(path.with_suffix(".png"))
     print(*lines, caption, sep="\n")
