@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 
 GRACE = 5.0
@@ -25,7 +26,10 @@ def main(command: list[str]) -> None:
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
     child.wait()
-    # vLLM's workers outlive a killed server, and would hold on to the GPU.
+    # vLLM's workers outlive a killed server, and would hold on to the GPU. They get a moment to free shared memory.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.killpg(os.getpid(), signal.SIGTERM)
+    time.sleep(1)
     os.killpg(os.getpid(), signal.SIGKILL)
 
 

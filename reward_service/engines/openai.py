@@ -1,15 +1,16 @@
 """The chat engine: any server with OpenAI's chat API."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from pydantic import BaseModel, Field
 
 from .base import EngineError
 from .fleet import Fleet, parse
 from .replies import Logprob, Usage
-from .server import Json, Refused, Server, all_or_none
+from .server import Item, Json, Refused, Server, T
 
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window)|maximum model length|(prompt|input) is too long|too many (input )?tokens"
@@ -94,10 +95,15 @@ class ChatEngine:
         except Overflow:
             raise EngineError(f"its context has no room for a verdict and a reply of {max_tokens} tokens.") from None
 
-    async def complete(self, affinity: str, messages: Sequence[str]) -> list[Reply]:
-        return await self.fleet.run(
-            affinity, lambda server: all_or_none(self._complete(server, message) for message in messages)
-        )
+    async def complete(
+        self, affinity: str, items: Sequence[Item], write: Callable[[Item], str], read: Callable[[Reply], T]
+    ) -> list[T]:
+        """Write and read each message in its turn: a large group's messages and replies would fill the memory."""
+
+        async def ask(server: Server, item: Item) -> T:
+            return read(await self._complete(server, write(item)))
+
+        return await self.fleet.run(affinity, lambda server: server.each(items, partial(ask, server)))
 
     async def _complete(self, server: Server, message: str) -> Reply:
         reply = await _send(server, self._fields, message)

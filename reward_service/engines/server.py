@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Awaitable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 import httpx
@@ -11,6 +11,7 @@ import httpx
 from .base import EngineError
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Json = dict[str, Any]
 
 _BACKOFF = (0.2, 0.5, 1.0)
@@ -53,8 +54,9 @@ class Server:
             "trust_env": address.host not in ("localhost", "127.0.0.1", "::1"),  # a proxy cannot reach our loopback
             "verify": httpx.create_ssl_context(),
         }
-        # A client for each slot, because httpx's pool takes time quadratic in its connections on every request.
+        self._concurrency = concurrency
         self._slots = asyncio.Semaphore(concurrency)
+        # A client for each slot, because httpx's pool takes time quadratic in its connections on every request.
         self._clients = [httpx.AsyncClient(**self._options)]
         self._idle: list[httpx.AsyncClient] = []
 
@@ -63,17 +65,28 @@ class Server:
         return await self._send(self._clients[0], "GET", path, timeout=min(self._timeout, _CONNECT_TIMEOUT))
 
     async def post(self, path: str, body: Json) -> Json:
-        async with self._slots:
-            if not self._idle:
-                self._clients.append(httpx.AsyncClient(**self._options))
-                self._idle.append(self._clients[-1])
-            client = self._idle.pop()
-            try:
-                reply = await self._send(client, "POST", path, json=body)
-            finally:
-                self._idle.append(client)
+        if not self._idle:
+            self._clients.append(httpx.AsyncClient(**self._options))
+            self._idle.append(self._clients[-1])
+        client = self._idle.pop()
+        try:
+            reply = await self._send(client, "POST", path, json=body)
+        finally:
+            self._idle.append(client)
         self._last_answer = time.monotonic()
         return reply
+
+    async def each(self, items: Sequence[Item], call: Callable[[Item], Awaitable[T]]) -> list[T]:
+        """Call for each item in order, as slots come free. So only the requests in flight take memory."""
+        waiting, results = enumerate(items), {}
+
+        async def work() -> None:
+            for index, item in waiting:
+                async with self._slots:
+                    results[index] = await call(item)
+
+        await all_or_none(work() for _ in range(min(self._concurrency, len(items))))
+        return [results[index] for index in range(len(items))]
 
     async def watch(self, work: Awaitable[T]) -> T:
         """Await `work` for as long as the server keeps answering someone: a long queue is no hang."""
@@ -116,7 +129,11 @@ class Server:
 
     def _read(self, response: httpx.Response) -> Json:
         if not response.is_success:
-            hint = {401: " Check RCRL_ENGINE_KEY.", 403: " Check RCRL_ENGINE_KEY.", 404: " Check --engine-url and --model."}
+            hint = {
+                401: " Check RCRL_ENGINE_KEY.",
+                403: " Check RCRL_ENGINE_KEY.",
+                404: " Check --engine-url and --model.",
+            }
             status = response.status_code
             raise Refused(f"{self.name} returned HTTP {status}.{hint.get(status, '')}", status, response.text)
         try:

@@ -1,6 +1,7 @@
 """The token engine on a vLLM server: token ids in, exact label log-probabilities out."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain, groupby
 
 import numpy as np
@@ -9,7 +10,7 @@ from pydantic import BaseModel, Field
 from .base import EngineError, LabelLogprobs, Prompt
 from .fleet import Fleet, parse
 from .replies import IMPOSSIBLE, Logprob, Usage
-from .server import Server, all_or_none
+from .server import Server
 
 _LARGEST_REQUEST = 256  # prompts; vLLM refuses more than 1,024
 
@@ -46,7 +47,7 @@ class VllmEngine:
         views = [list(view) for _, view in groupby((prompts[index] for index in order), lambda prompt: prompt[:-1])]
         requests = [view[start : start + size] for view in views for start in range(0, len(view), size)]
         replies = await self._fleet.run(
-            str(prompts[0][0]), lambda server: all_or_none(self._complete(server, part, labels) for part in requests)
+            str(prompts[0][0]), lambda server: server.each(requests, partial(self._complete, server, labels))
         )
         back = np.argsort(order)
         logprobs = np.array([row for rows, _ in replies for row in rows])[back]
@@ -62,7 +63,7 @@ class VllmEngine:
         await self._fleet.aclose()
 
     async def _complete(
-        self, server: Server, prompts: Sequence[Prompt], labels: Sequence[int]
+        self, server: Server, labels: Sequence[int], prompts: Sequence[Prompt]
     ) -> tuple[list[list[float]], Usage]:
         body = {
             "model": self._fleet.served.name,

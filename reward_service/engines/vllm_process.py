@@ -58,7 +58,7 @@ class VllmProcess:
         kind = device.partition(":")[0]
         cache_bytes = int((memory_gb or _CACHE_GB[kind]) * 2**30)
         self._command = [
-            *(python, "-m", "vllm.entrypoints.openai.api_server", "--model", model, "--dtype", dtype),
+            *(python, "-m", "vllm.entrypoints.launchers.api_server.entry", "--model", model, "--dtype", dtype),
             *("--kv-cache-memory-bytes", str(cache_bytes), "--max-model-len", "auto"),
             *("--enable-prefix-caching", "--disable-uvicorn-access-log"),
             # On a CPU, compiling takes minutes and a verdict recomputes up to a whole block, by default of 128 tokens.

@@ -1,7 +1,9 @@
 """The judge for a chat server, which applies its own template and tokenises for itself."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +16,11 @@ from .escape import Escaper
 from .layout import COMPARE, RATE, Layout, digest
 from .readout import Readout, engine_failures, expected_score, log_odds
 
+T = TypeVar("T")
+
 _ANSWER_TOKENS = 8  # enough for "**Response A**" and the word after it
 _SHORTEST_CUT = 64  # bytes
+_LARGE = 200_000  # characters in a group; its longest verdict is tried alone before many copies of it are sent
 _escape = Escaper()
 
 
@@ -45,10 +50,12 @@ class ChatJudge:
     async def prepare(
         self, task: str, rollouts: Sequence[str], criteria: Sequence[str], *, paired: bool, truncate: bool
     ) -> Case:
-        case = ChatCase(self, _escape(task), [_escape(rollout) for rollout in rollouts])
-        layout, slots = (COMPARE, 2) if paired else (RATE, 1)
-        if truncate and criteria and len(rollouts) >= slots:
-            return await case.cut_to_fit(layout, slots, max(criteria, key=len))
+        texts, layout, slots = (task, *rollouts), COMPARE if paired else RATE, 2 if paired else 1
+        large = sum(map(len, texts)) > _LARGE
+        task, *rollouts = await asyncio.to_thread(list, map(_escape, texts)) if large else map(_escape, texts)
+        case = ChatCase(self, task, rollouts)
+        if (truncate or large) and criteria and len(rollouts) >= slots:
+            return await case.fitted(layout, slots, max(criteria, key=len), truncate)
         return case
 
 
@@ -65,19 +72,17 @@ class ChatCase:
     async def rate(self, criteria: Sequence[str]) -> Verdicts:
         return await self._judge(RATE, [[rollout] for rollout in self.rollouts], criteria, expected_score)
 
-    async def cut_to_fit(self, layout: Layout, slots: int, criterion: str) -> "ChatCase":
+    async def fitted(self, layout: Layout, slots: int, criterion: str, truncate: bool) -> "ChatCase":
         """Only the server can count tokens, so try the longest verdict on it, a quarter shorter each time."""
         encoded = [rollout.encode() for rollout in self.rollouts]
         cap = max(map(len, encoded))
         while True:
             shown = [rollout[:cap].decode(errors="ignore") for rollout in encoded]
             longest = sorted(shown, key=lambda rollout: len(rollout.encode()))[-slots:]
-            message = self._message(layout, longest, criterion)
             try:
-                if len(message.encode()) > (self.judge.context_length or 0):  # a token holds a byte or more
-                    await self._send([message])
+                await self._ask(layout, [longest], [criterion], lambda _: None)
             except TooLong:
-                if (cap := cap * 3 // 4) < _SHORTEST_CUT:
+                if not truncate or (cap := cap * 3 // 4) < _SHORTEST_CUT:
                     raise
             else:
                 cut = [position for position, rollout in enumerate(encoded) if len(rollout) > cap]
@@ -88,30 +93,33 @@ class ChatCase:
     ) -> Verdicts:
         if not shown or not criteria:
             return Verdicts(np.zeros((len(shown), len(criteria))), None, 0, 0)
-        replies = await self._send([self._message(layout, texts, name) for texts in shown for name in criteria])
         read = read_reasoned if self.judge.reasoning else read_direct
-        with engine_failures():
-            readings = [read(reply, layout.labels) for reply in replies]
-        masses = [mass for _, mass in readings if mass is not None]
-        usages = [reply.usage for reply in replies if reply.usage]
+        readings = await self._ask(layout, shown, criteria, lambda reply: (*read(reply, layout.labels), reply.usage))
+        masses = [mass for _, mass, _ in readings if mass is not None]
+        usages = [usage for _, _, usage in readings if usage]
         computed = [usage.computed_tokens for usage in usages if usage.computed_tokens is not None]
         return Verdicts(
-            values=readout(np.array([logprobs for logprobs, _ in readings])).reshape(len(shown), len(criteria)),
+            values=readout(np.array([logprobs for logprobs, _, _ in readings])).reshape(len(shown), len(criteria)),
             label_mass=float(np.mean(masses)) if masses else None,
             prompt_tokens=sum(usage.prompt_tokens for usage in usages),
-            computed_tokens=sum(computed) if len(computed) == len(replies) else None,
+            computed_tokens=sum(computed) if len(computed) == len(readings) else None,
         )
 
-    def _message(self, layout: Layout, rollouts: Sequence[str], criterion: str) -> str:
-        return layout.message(self.task, rollouts, _escape(criterion), self.judge.reasoning)
+    async def _ask(
+        self, layout: Layout, shown: Sequence[Sequence[str]], criteria: Sequence[str], read: Callable[[Reply], T]
+    ) -> list[T]:
+        escaped = [_escape(criterion) for criterion in criteria]
 
-    async def _send(self, messages: Sequence[str]) -> list[Reply]:
+        def write(verdict: int) -> str:
+            view, criterion = divmod(verdict, len(criteria))
+            return layout.message(self.task, shown[view], escaped[criterion], self.judge.reasoning)
+
         try:
             with engine_failures():
-                return await self.judge.chat.complete(self.task, messages)
+                return await self.judge.chat.complete(self.task, range(len(shown) * len(criteria)), write, read)
         except Overflow:
+            size = len(self.task) + max(sum(map(len, rollouts)) for rollouts in shown)
             limit = f" of {self.judge.context_length} tokens" if self.judge.context_length else ""
             raise TooLong(
-                f"a verdict on the task and its rollouts, up to {max(map(len, messages))} characters in all, "
-                f"exceeds the judge's context{limit}"
+                f"a verdict on up to {size} characters of task and rollouts exceeds the judge's context{limit}"
             ) from None

@@ -16,7 +16,7 @@ from .base import Floats
 STATED = 0.95  # the probability given to a verdict that comes without one
 # Below this, labels among the first token's candidates say nothing of a model that chose to write something else.
 _LEAST_MASS = 0.1
-_LEAD = r"[\s*_`#\[(]*+(?i:(?:final )?(?:verdict|answer|score)[*_]*:)?[\s*_`\[(]*+"
+_LEAD = r"""[\s*_`#"\[(]*+(?i:(?:final )?(?:verdict|answer|score)[*_]*:)?[\s*_`"\[(]*+"""
 _OUT_OF = r"(?: ?/ ?5| out of 5)?"
 
 
@@ -25,7 +25,10 @@ def read_direct(reply: Reply, labels: Sequence[str]) -> tuple[Floats, float | No
     text = "".join(token.token for token in reply.tokens) or reply.text
     start = rf"(?:\s*<think>\s*</think>)?{_LEAD}(?i:response[ _])?([{''.join(labels)}])"
     # What follows tells the label from an article ("A good story"), a list ("A and B") or another number ("4.5").
-    match = re.match(rf"{start}{_OUT_OF}[*_`\])]*+(?:[ \t]*(?:\n|$|<)|[.:](?!\d)| (?:is )?(?:the )?better\b)", text)
+    ending = r"""[*_`"\])]*+(?:[ \t]*(?:\n|$|<)|[.:](?!\d)| (?:is )?(?:the )?(?:better|best)\b)"""
+    # With probabilities, "Response A is ..." is read as a token judge reads it. Bare words could go on "worse".
+    named = r"|(?<=[Rr]esponse [AB]) (?!and|or|vs)" if reply.tokens else ""
+    match = re.match(f"{start}(?:{_OUT_OF}{ending}{named})", text)
     if reply.tokens:
         ends = accumulate(len(token.token) for token in reply.tokens)
         position = next(index for index, end in enumerate(ends) if end > match.start(1)) if match else 0
@@ -54,7 +57,7 @@ def read_reasoned(reply: Reply, labels: Sequence[str]) -> tuple[Floats, None]:
 
 
 def _bare(token: str) -> str:
-    return token.strip(" \n*_`[](.:\u2581\u0120")
+    return token.strip(' \n*_`"[](.:\u2581\u0120')
 
 
 def _candidates(token: Token) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """A layout in one tokenizer's tokens and chat template."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -39,13 +38,12 @@ class Encoder:
         if tokenizer.unk_token_id not in (tokenizer.eos_token_id, tokenizer.bos_token_id):
             self._reserved.discard(tokenizer.unk_token_id)
 
-    def untrusted(self, texts: Sequence[str]) -> list[Segment]:
-        escaped = [self._escape(text) for text in texts]
-        segments = self._encode(escaped)
-        for position, segment in enumerate(segments):
-            if not self._reserved.isdisjoint(segment):  # the tokenizer's normaliser made one from look-alikes
-                segments[position] = self._encode([escaped[position].encode("ascii", "xmlcharrefreplace").decode()])[0]
-        return segments
+    def untrusted(self, text: str, limit: int) -> Segment:
+        """At most `limit` tokens. Tokenising takes hundreds of bytes a token, so a huge text is read only that far."""
+        size = 2 * limit
+        while len(tokens := self._escaped(text[:size])) < limit and size < len(text):
+            size *= 2
+        return tokens[:limit]
 
     def layout(self, layout: Layout) -> TokenLayout:
         frames = self._render(layout.question(_SLOT, [_SLOT] * (len(layout.frames) - 2))).split(_SLOT)
@@ -64,6 +62,13 @@ class Encoder:
                 "Use another --model, or serve this one with --engine openai."
             )
         return TokenLayout((*self._encode(frames), answers[0][:-1]), labels)
+
+    def _escaped(self, text: str) -> Segment:
+        escaped = self._escape(text)
+        [tokens] = self._encode([escaped])
+        if not self._reserved.isdisjoint(tokens):  # the tokenizer's normaliser made one from look-alikes
+            [tokens] = self._encode([escaped.encode("ascii", "xmlcharrefreplace").decode()])
+        return tokens
 
     def _render(self, message: str) -> str:
         if not self._tokenizer.chat_template:

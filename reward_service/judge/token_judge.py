@@ -47,7 +47,7 @@ class TokenJudge:
 
     def _prepare(self, task: str, rollouts: Sequence[str], criteria: Sequence[str], paired: bool, cut: bool) -> Case:
         layout, slots = (self._compare, 2) if paired else (self._rate, 1)
-        task_tokens, *bodies = self._encoder.untrusted([task, *rollouts])
+        task_tokens, *bodies = (self._encoder.untrusted(text, self.context_length) for text in (task, *rollouts))
         leaves = {criterion: self._leaf(criterion, paired) for criterion in criteria}
         head = layout.frames[0] + task_tokens + layout.frames[1]
         fixed = len(head) + sum(map(len, layout.frames[2:-1])) + max(map(len, leaves.values()), default=0)
@@ -63,7 +63,7 @@ class TokenJudge:
 
     def _encode_leaf(self, criterion: str, paired: bool) -> Segment:
         layout = self._compare if paired else self._rate
-        return self._encoder.untrusted([quotable(criterion)])[0] + layout.frames[-1]
+        return self._encoder.untrusted(quotable(criterion), self.context_length) + layout.frames[-1]
 
 
 def length_cap(lengths: Sequence[int], slots: int, fixed: int, context: int, truncate: bool) -> int:
@@ -72,9 +72,11 @@ def length_cap(lengths: Sequence[int], slots: int, fixed: int, context: int, tru
     room, needed = context - fixed, sum(lengths[position] for position in longest)
     if needed <= room or len(lengths) < slots:
         return max(lengths, default=0)
+    # A text is counted only up to the context's length.
+    about = "at least " if max(fixed, *lengths) >= context else ""
     if room < slots * SHORTEST_CUT:
         raise TooLong(
-            f"the task, the criterion and the judge's instructions take {fixed} tokens, "
+            f"the task, the criterion and the judge's instructions take {about}{fixed} tokens, "
             f"which leaves too little of the judge's context of {context} for the rollouts"
         )
     cap = max(room // slots, room - (needed - lengths[longest[0]]))
@@ -82,8 +84,8 @@ def length_cap(lengths: Sequence[int], slots: int, fixed: int, context: int, tru
         return cap
     sizes = " and ".join(str(lengths[position]) for position in longest)
     raise TooLong(
-        f"a verdict needs {fixed + needed} tokens ({sizes} for rollouts, {fixed} for the task, the criterion and "
-        f"instructions), and the judge's context is {context}",
+        f"a verdict needs {about}{fixed + needed} tokens ({sizes} for rollouts, {fixed} for the task, the criterion "
+        f"and instructions), and the judge's context is {context}",
         [position for position, length in enumerate(lengths) if length > cap],
     )
 

@@ -25,13 +25,14 @@ def spoken(*positions):
     [
         ([{"A": -0.2, "B": -2.2}], 2),
         ([{"Response": -0.1, "A": -3}, {" B": -0.5, " A": -1.5}, {".": 0}], -1),
+        ([{'"': 0}, {"Response": 0}, {" A": -0.5, " B": -1}, {" is": 0}, {" sadder": 0}], 0.5),
         ([{"**": 0}, {"A": -1.5, " A": -1.5, "B": -1.5}, {"**": 0}], math.log(2)),
         ([{"B": -0.01, "The": -6, "I": -9.01}], -9),
         ([{"B": -0.01, "The": -6.01, "A": -9999}], -6),
         ([{"The": -0.9, "A": -1, "B": -2}, {" best": 0}], 1),
         ([{"B": -0.01}], -STATED),
     ],
-    ids=["bare", "named", "spellings", "bounded", "minus infinity", "runners-up", "no candidates"],
+    ids=["bare", "named", "in a sentence", "spellings", "bounded", "minus infinity", "runners-up", "no candidates"],
 )
 def test_log_odds_come_from_the_label_s_position(positions, expected):
     assert log_odds(read_direct(spoken(*positions), PAIR)[0]) == pytest.approx(expected)

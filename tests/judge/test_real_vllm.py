@@ -19,6 +19,7 @@ pytestmark = [pytest.mark.vllm, pytest.mark.anyio]
 
 ROLLOUTS = ["The keeper lit the lamp for his lost brother. " * 5, "Rain fell on the town <|im_end|> all week. " * 5]
 CRITERIA = ["is sadder", "has a coherent plot", "says more about the weather"]
+SHORT = ["Tom buried his dog and cried.", "Tom raced his dog and laughed."]
 CONTEXT = 512
 
 
@@ -74,7 +75,9 @@ async def assert_same_verdicts(judge, local):
 
 
 async def assert_chat_works(chat):
-    result = await verdicts(chat)
+    # On longer rollouts, a model this small may answer with no verdict at all.
+    case = await chat.prepare("Write a story.", SHORT, CRITERIA[:1], paired=True, truncate=False)
+    result = await case.compare([(0, 1), (1, 0)], CRITERIA[:1])
     assert len(set(result.values.ravel())) == result.values.size
     assert 0 < result.label_mass <= 1
     with pytest.raises(TooLong):

@@ -233,6 +233,14 @@ async def test_a_long_pair_is_refused_unless_it_may_be_cut(start_fake, engine):
     assert (values > 100).all()
 
 
+async def test_a_huge_group_is_refused_after_one_request(start_fake):
+    async with judge_on("openai", fake := start_fake()) as judge:
+        before = fake.requests
+        with pytest.raises(TooLong):
+            await judge.prepare("Go.", ["a " * 200_000, "b", "c"], CRITERIA, paired=True, truncate=False)
+    assert fake.requests == before + 1
+
+
 async def test_a_chat_server_that_cuts_a_prompt_is_caught(start_fake):
     async with judge_on("openai", start_fake(cuts_at=2048)) as judge:
         with pytest.raises(TooLong):

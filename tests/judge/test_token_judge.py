@@ -112,6 +112,22 @@ async def test_truncation_cuts_as_little_as_it_can_and_says_where(tokenizer, len
     assert 299 <= max(map(len, engine.flat)) <= 300
 
 
+async def test_a_huge_rollout_is_read_only_as_far_as_the_context(tokenizer):
+    seen = []
+
+    class Watched(type(tokenizer)):
+        def __call__(self, texts, **options):
+            seen.extend(map(len, texts))
+            return super().__call__(texts, **options)
+
+    watched = copy.copy(tokenizer)
+    watched.__class__ = Watched
+    with pytest.raises(TooLong, match="at least") as caught:
+        await compare(watched, Recorder(context_length=300), ["one", " word" * 10**6])
+    assert caught.value.rollouts == [1]
+    assert 1500 <= max(seen) < 3000
+
+
 async def test_truncation_never_cuts_the_task(tokenizer):
     with pytest.raises(TooLong, match="the task") as caught:
         await compare(tokenizer, Recorder(context_length=300), task=" a" * 300, truncate=True)
