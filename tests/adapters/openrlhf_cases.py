@@ -135,7 +135,7 @@ def test_the_repeated_defaults_are_openrlhfs():
     tree = ast.parse(Path(find_spec("openrlhf.cli.train_ppo_ray").origin).read_text())
     calls = [node for node in ast.walk(tree) if getattr(getattr(node, "func", None), "attr", "") == "add_argument"]
     theirs = {
-        call.args[0].value[2:]: ast.unparse(keyword.value)
+        ast.unparse(call.args[0]).strip("-'"): ast.unparse(keyword.value)
         for call in calls
         for keyword in call.keywords
         if keyword.arg == "default"

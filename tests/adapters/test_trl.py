@@ -62,7 +62,7 @@ def test_a_repeated_prompt_is_grouped_by_position(client, name, tmp_path, prompt
 
 def test_the_policy_learns_and_the_probes_show_it(client, name, tmp_path):
     reward = Recorded(name, **SCHEDULE)
-    probes = PROBES | {"eval_steps": 12, "num_generations_eval": 2}
+    probes = PROBES | {"eval_steps": 12, "num_generations_eval": 2, "metric_for_best_model": "rcrl/win_rate"}
     trainer = make_trainer(reward, tmp_path, max_steps=12, learning_rate=0.05, **probes)
     trainer.train()
     (point,) = client.history(name).progress
@@ -70,7 +70,7 @@ def test_the_policy_learns_and_the_probes_show_it(client, name, tmp_path):
     assert point.win_rate > 0.8
     # One probe a batch: the log must hold the whole set's figures, not the batches' mean.
     history = trainer.state.log_history
-    assert logged(history, "eval_rcrl/win_rate") == [point.win_rate]
+    assert logged(history, "eval_rcrl/win_rate") == [point.win_rate] == [trainer.state.best_metric]
     assert logged(history, "eval_rcrl/win_rate_low") + logged(history, "eval_rcrl/win_rate_high") == [*point.interval]
     assert client.get_run(name).groups == 24
 

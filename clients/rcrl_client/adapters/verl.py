@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import transfer_queue as tq
-from omegaconf import OmegaConf
+from omegaconf import OmegaConf  # type: ignore[import-not-found, unused-ignore]
 from tensordict import TensorDict
 from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
 
@@ -40,7 +40,7 @@ class _Sync(ReplayBuffer):  # type: ignore[misc]
         super().__init__(**arguments)
         # A sampler is handed no config, tokenizer or logger, but `refill_fn` is the trainer's method.
         self._trainer: Any = getattr(arguments.get("refill_fn"), "__self__", None)
-        if not hasattr(self._trainer, "config"):
+        if self._trainer is None:
             raise TrainingStopped("this verl builds its sampler differently from 0.9.1; install that", "version")
         options: Any = OmegaConf.to_container(arguments["sampler_kwargs"], resolve=True)
         if "run" not in options:
