@@ -23,9 +23,9 @@ from rich.console import Console
 from rich.progress import Progress
 
 from rcrl_client import AsyncClient
-from tests.faults.conftest import DURABLE
+from tests.faults.conftest import DURABLE, instant_service
 from tests.faults.training import Recording
-from tests.processes import PYTHON, RedisServer, Service
+from tests.processes import RedisServer
 
 GROUPS_PER_STEP = 16
 STAGES = 13
@@ -41,12 +41,6 @@ def group(number):
     draw = random.Random(number)
     rollouts = [" ".join(draw.choices(WORDS, k=40)) for _ in range(8)]
     return {"prompt": f"Write story {number}.", "completions": rollouts}
-
-
-def instant_service(folder, **settings):
-    service = Service(folder, **settings)
-    service.command = [PYTHON, "-m", "tests.fakes.instant_service"]
-    return service
 
 
 class Soak:

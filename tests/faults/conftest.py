@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.processes import FakeEngineServer, RedisServer, Service
+from tests.processes import PYTHON, FakeEngineServer, RedisServer, Service
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always", "--save", "")
 
@@ -20,6 +20,12 @@ def frozen(server):
 
 def on_engine(folder, *engines, **settings):
     return Service(folder, **{"engine": "openai", "engine_url": ",".join(each.url for each in engines)} | settings)
+
+
+def instant_service(folder, **settings):
+    service = Service(folder, **settings)
+    service.command = [PYTHON, "-m", "tests.fakes.instant_service"]
+    return service
 
 
 @pytest.fixture(scope="package")
