@@ -47,7 +47,7 @@ class _Row(BaseModel):
     completions: list[TextOrChat] = Field(min_length=2, max_length=2)
     better: int = Field(ge=0, le=1)
     criterion: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
-    subset: Annotated[str, StringConstraints(pattern=r"^[^\p{C}]*$")] | None = None
+    subset: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^\P{C}*$")] | None = None
 
 
 @with_settings(*JUDGE_OPTIONS)

@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 class _Meta(BaseModel):
     n_params: int | None = None
     size: int | None = None
+    n_ctx: int | None = None
 
 
 class _Card(BaseModel):
@@ -155,7 +156,7 @@ async def _ask(server: Server, model: str | None) -> Served:
     for card in cards:
         if card.id == model:
             size = (card.meta.n_params, card.meta.size) if card.meta else None
-            return Served(card.id, card.root, size, card.max_model_len)
+            return Served(card.id, card.root, size, card.meta.n_ctx if card.meta else card.max_model_len)
     # Hosted APIs answer to aliases that they do not list; a server of one model might answer to any name.
     if model is not None and len(cards) != 1 and not any(card.root for card in cards):
         return Served(model)

@@ -32,8 +32,8 @@ class _Completion(BaseModel):
 
 class VllmEngine:
     def __init__(self, fleet: Fleet) -> None:
-        if fleet.served.context_length is None:
-            raise EngineError("the server gives no max_model_len, so it is not vLLM. Use --engine openai.")
+        if fleet.served.context_length is None or fleet.served.size:
+            raise EngineError("the server does not describe its model as vLLM does. Use --engine openai.")
         self.context_length = fleet.served.context_length - 1  # vLLM keeps room for the token that it samples
         self._fleet = fleet
         # vLLM reports the cached tokens of a request's last prompt only. A server that was asked to report them

@@ -21,7 +21,6 @@ T = TypeVar("T")
 _ANSWER_TOKENS = 8  # enough for "**Response A**" and the word after it
 _SHORTEST_CUT = 64  # bytes
 _LARGE = 200_000  # characters in a group; its longest verdict is tried alone before many copies of it are sent
-_escape = Escaper()
 
 
 class ChatJudge:
@@ -31,6 +30,8 @@ class ChatJudge:
         served, greeting = chat.fleet.served, chat.greeting
         self.chat = chat
         self.reasoning = reasoning
+        # A reply that ended by quoting a rollout's own "Verdict: A" would pass for a verdict.
+        self.escape = Escaper(("Verdict:", "verdict:") if reasoning else ())
         self.model = served.name
         self.context_length = served.context_length - max_tokens if served.context_length else None
         self.overhead_tokens = greeting.usage.prompt_tokens if greeting.usage else 0
@@ -52,7 +53,8 @@ class ChatJudge:
     ) -> Case:
         texts, layout, slots = (task, *rollouts), COMPARE if paired else RATE, 2 if paired else 1
         large = sum(map(len, texts)) > _LARGE
-        task, *rollouts = await asyncio.to_thread(list, map(_escape, texts)) if large else map(_escape, texts)
+        escaped = map(self.escape, texts)
+        task, *rollouts = await asyncio.to_thread(list, escaped) if large else escaped
         case = ChatCase(self, task, rollouts)
         if (truncate or large) and criteria and len(rollouts) >= slots:
             return await case.fitted(layout, slots, max(criteria, key=len), truncate)
@@ -108,7 +110,7 @@ class ChatCase:
     async def _ask(
         self, layout: Layout, shown: Sequence[Sequence[str]], criteria: Sequence[str], read: Callable[[Reply], T]
     ) -> list[T]:
-        escaped = [_escape(criterion) for criterion in criteria]
+        escaped = [self.judge.escape(criterion) for criterion in criteria]
 
         def write(verdict: int) -> str:
             view, criterion = divmod(verdict, len(criteria))
