@@ -31,6 +31,11 @@ class Encoder:
     def __init__(self, model: str, tokenizer: Any) -> None:
         self._model = model
         self._tokenizer = tokenizer
+        if not tokenizer.is_fast:
+            raise StartupError(f"{model} has no tokenizer.json. Use another --model, or serve it with --engine openai.")
+        self._backend = tokenizer.backend_tokenizer
+        self._backend.no_truncation()  # a tokenizer's file can ask for both
+        self._backend.no_padding()
         # Runs of white space, which some tokenizers list as added tokens, are ordinary text.
         added = {token: id for token, id in tokenizer.get_added_vocab().items() if token.replace("\u2581", "").strip()}
         self._escape = Escaper(token.strip() for token in added)
@@ -85,5 +90,5 @@ class Encoder:
         return text
 
     def _encode(self, texts: list[str]) -> list[Segment]:
-        encoded = self._tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False)
-        return [tuple(ids) for ids in encoded["input_ids"]]
+        # The backend's own call skips the offsets and wrapping that a verdict has no use for.
+        return [tuple(each.ids) for each in self._backend.encode_batch_fast(texts, add_special_tokens=False)]

@@ -122,6 +122,7 @@ def test_rubric_file_as_saved_on_windows(tmp_path):
         ("- description: a\n  weight: .nan", r"criteria\[0\].weight"),
         ("- {name: a, description: x}\n- {name: a, description: y}", "'a' is used 2 times"),
         ("criteria: [", "line 1"),
+        ("- description: a\n  description: b", "line 2: `description` is given twice"),
         ("", "must be an object"),
     ],
 )

@@ -56,13 +56,12 @@ class Rubric(Input):
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
         """Read a YAML or JSON rubric: this model's fields, or a bare list of criteria."""
-        import yaml
+        from .yaml_text import parse_yaml  # A trainer that reads no file need not import PyYAML.
 
         try:
-            with open(path, "rb") as file:
-                content = yaml.safe_load(file)
+            content = parse_yaml(Path(path).read_bytes(), f"rubric file {path}")
             return cls.model_validate({"criteria": content} if isinstance(content, list) else content)
         except ValidationError as error:
             raise ValueError(f"rubric file {path}: {explain(error)}") from None
-        except (OSError, yaml.YAMLError) as error:
-            raise ValueError(f"rubric file {path}: {error}") from None
+        except OSError as error:
+            raise ValueError(f"rubric file {path}: {error.strerror}") from None
