@@ -9,6 +9,7 @@ from reward_service.engines.base import EngineError, LabelLogprobs
 from reward_service.errors import ServiceError, StartupError
 from reward_service.judge.base import TooLong
 from reward_service.judge.check import require_sound
+from reward_service.judge.encoder import Encoder
 from reward_service.judge.layout import COMPARE
 from reward_service.judge.token_judge import TokenJudge
 
@@ -112,18 +113,16 @@ async def test_truncation_cuts_as_little_as_it_can_and_says_where(tokenizer, len
     assert 299 <= max(map(len, engine.flat)) <= 300
 
 
-async def test_a_huge_rollout_is_read_only_as_far_as_the_context(tokenizer):
-    seen = []
+async def test_a_huge_rollout_is_read_only_as_far_as_the_context(tokenizer, monkeypatch):
+    seen, encode = [], Encoder._encode
 
-    class Watched(type(tokenizer)):
-        def __call__(self, texts, **options):
-            seen.extend(map(len, texts))
-            return super().__call__(texts, **options)
+    def watched(encoder, texts):
+        seen.extend(map(len, texts))
+        return encode(encoder, texts)
 
-    watched = copy.copy(tokenizer)
-    watched.__class__ = Watched
+    monkeypatch.setattr(Encoder, "_encode", watched)
     with pytest.raises(TooLong, match="at least") as caught:
-        await compare(watched, Recorder(context_length=300), ["one", " word" * 10**6])
+        await compare(tokenizer, Recorder(context_length=300), ["one", " word" * 10**6])
     assert caught.value.rollouts == [1]
     assert 1500 <= max(seen) < 3000
 

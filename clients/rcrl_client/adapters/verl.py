@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import transfer_queue as tq
-from omegaconf import OmegaConf  # type: ignore[import-not-found, unused-ignore]
+from omegaconf import OmegaConf
 from tensordict import TensorDict
 from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
 
