@@ -8,10 +8,11 @@ from typing import Any
 
 def read_lines(path: str | Path) -> Iterator[tuple[int, dict[str, Any] | ValueError]]:
     """Yield each line's number with its object, or with an error that names the line. Blank lines are skipped."""
-    with open(path, "rb") as file:
+    # Latin-1 passes every byte through, so that lines split at any line end and each is decoded on its own.
+    with open(path, encoding="latin-1") as file:
         for number, line in enumerate(file, 1):
             try:
-                if not (text := line.decode("utf-8-sig").strip()):
+                if not (text := line.encode("latin-1").decode("utf-8-sig").strip()):
                     continue
                 value = json.loads(text)
                 fault = "must be a JSON object"

@@ -22,7 +22,7 @@ def remote(service):
 
 def test_score_streams_results_and_names_bad_lines(remote, tmp_path):
     stepless = {"ID": 7, "Prompt": "p", "completions": ["good", "plain"], "scores": [1, 0]}
-    lines = [json.dumps(GROUP), "", "{oops", json.dumps(GROUP | {"completions": [3]}), json.dumps(stepless)]
+    lines = [json.dumps(GROUP | {"step": 0.0}), "", "{oops", json.dumps(GROUP | {"completions": [3]}), json.dumps(stepless)]
     (tmp_path / "g.jsonl").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     done = rcrl("score", tmp_path / "g.jsonl", **remote)
     first, garbled, invalid, last = map(json.loads, done.stdout.splitlines())

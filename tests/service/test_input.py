@@ -40,6 +40,7 @@ def message(**fields):
         ({"criteria": [{"description": "d"}] * 257}, "criteria: List should have at most 256"),
         ({"step": -1}, "step"),
         ({"step": True}, "step"),
+        ({"step": 1.5}, "step"),
         ({"step": 10**30}, "step"),
         ({"stpe": 1}, "stpe: unknown field"),
         ({"run": "a/b"}, "run"),

@@ -3,14 +3,22 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from .limits import MAX_BODY_BYTES, MAX_STEP
 
+
+def _not_bool(value: Any) -> Any:
+    """120.0, as pandas writes a step, is a whole number. True is not."""
+    if isinstance(value, bool):
+        raise ValueError("must be a whole number")
+    return value
+
+
 # A length bound also makes pydantic refuse lone surrogates, which no tokenizer accepts.
 Text = Annotated[str, Field(max_length=MAX_BODY_BYTES)]
-Step = Annotated[int, Field(ge=0, le=MAX_STEP, strict=True)]
-StepCount = Annotated[int, Field(ge=1, le=MAX_STEP, strict=True)]
+Step = Annotated[int, Field(ge=0, le=MAX_STEP), BeforeValidator(_not_bool)]
+StepCount = Annotated[int, Field(ge=1, le=MAX_STEP), BeforeValidator(_not_bool)]
 RunName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$")]
 
 
