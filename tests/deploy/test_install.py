@@ -92,7 +92,8 @@ def test_the_wheels_client_works_with_its_base_requirements_alone(wheel, tmp_pat
 @pytest.mark.install
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_base_install_and_then_the_demo(source, wheel, tmp_path, service):
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    # Older versions of pip refuse a git URL that has no host.
+    url = wheel.as_uri() if source == "wheel" else ROOT.as_uri().replace("file://", "git+file://localhost")
     programs = install(tmp_path, f"rcrl @ {url}")
     check_base_install(tmp_path, programs / "python", service)
     check_demo(tmp_path, install(tmp_path, f"rcrl[local] @ {url}"))
