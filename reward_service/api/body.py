@@ -1,5 +1,6 @@
 """Read a request's JSON within the limits, before anything is built from it."""
 
+import asyncio
 import json
 import re
 from collections.abc import Callable, Coroutine
@@ -15,6 +16,7 @@ from rcrl_client.schemas.limits import MAX_BODY_BYTES, MAX_JSON_VALUES, MAX_NEST
 from ..errors import ServiceError
 
 MAX_HELD_BYTES = 128 * 2**20  # of all the requests in progress
+UPLOAD_SECONDS = 300  # A stalled upload would hold its bytes, and a shutdown, for ever.
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
@@ -53,18 +55,21 @@ class LimitedRoute(APIRoute):
             state, held, chunks = request.app.state, 0, []
             _check_size(int(request.headers.get("content-length", 0)))
             try:
-                async for chunk in request.stream():
-                    held += len(chunk)
-                    state.held_bytes += len(chunk)
-                    _check_size(held)
-                    if state.held_bytes > MAX_HELD_BYTES:
-                        raise ServiceError("overloaded", "too much is being sent at once; retry shortly")
-                    chunks.append(chunk)
+                async with asyncio.timeout(UPLOAD_SECONDS):
+                    async for chunk in request.stream():
+                        held += len(chunk)
+                        state.held_bytes += len(chunk)
+                        _check_size(held)
+                        if state.held_bytes > MAX_HELD_BYTES:
+                            raise ServiceError("overloaded", "too much is being sent at once; retry shortly")
+                        chunks.append(chunk)
                 parsed = _Parsed(request, b"".join(chunks))
                 chunks.clear()
                 return await handle(parsed)
             except ClientDisconnect:
                 raise ServiceError("disconnected", "the client left before its reply") from None
+            except TimeoutError:
+                raise ServiceError("upload_timeout", f"the body did not arrive within {UPLOAD_SECONDS} s") from None
             finally:
                 state.held_bytes -= held
 

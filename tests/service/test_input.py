@@ -114,6 +114,16 @@ async def test_a_chunked_body_is_cut_off_at_the_limit(api):
     assert api.app.state.held_bytes == 0
 
 
+async def test_a_stalled_upload_is_given_up(api, monkeypatch):
+    async def stalled():
+        yield b"{"
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(body, "UPLOAD_SECONDS", 0.01)
+    refused(await api.post("/score_group", content=stalled()), 408, "upload_timeout")
+    assert api.app.state.held_bytes == 0
+
+
 async def test_too_many_groups_or_bytes(api, monkeypatch):
     assert "1024" in refused(await api.post("/score_groups", json={"groups": [GROUP] * 1025}), 422, "invalid_request")
     monkeypatch.setattr(body, "MAX_HELD_BYTES", 10)

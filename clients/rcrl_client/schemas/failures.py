@@ -8,6 +8,7 @@ STATUS = {
     "not_found": 404,
     "run_not_found": 404,
     "method_not_allowed": 405,
+    "upload_timeout": 408,
     "run_changed": 409,
     "run_state_lost": 409,
     "run_exists": 409,
