@@ -18,7 +18,7 @@ from benchmarks.judge.workload import Shape
 from reward_service.judge.loading import CPU_MODEL
 from tests.processes import SMALL_MODEL
 
-NEED_VLLM = {"reference", "usual", "grid", "peer", "tune"}
+NEED_VLLM = {"reference", "rubric", "usual", "grid", "peer", "tune"}
 # vLLM rounds logits to bfloat16, which near 20 has steps of 0.125.
 LARGEST_ODDS_GAP, LEAST_CORRELATION, LARGEST_REWARD_GAP = 0.5, 0.8, 0.02
 
@@ -26,21 +26,23 @@ LARGEST_ODDS_GAP, LEAST_CORRELATION, LARGEST_REWARD_GAP = 0.5, 0.8, 0.02
 def parse():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.judge", description=__doc__)
     add = parser.add_argument
-    add("--only", nargs="*", choices=SECTIONS, default=[name for name in SECTIONS if name != "tune"])
+    add("--only", nargs="+", choices=SECTIONS, default=[name for name in SECTIONS if name != "tune"])
     add("--repeats", type=int, default=3)
     add("--model", default=SMALL_MODEL)
     add("--large-model", default=CPU_MODEL)
     add("--vllm-python", default=os.environ.get("RCRL_TEST_VLLM_PYTHON", ".venvs/vllm/bin/python"))
     add("--vllm-args", default="", help="added to those that `rcrl serve --engine vllm` starts it with")
     add("--peer-python", default=".venvs/peer/bin/python")
-    add("--output", type=Path, help="a JSON file, rewritten after each result; other sections in it are kept")
+    add("--output", type=Path, help="a JSON file, rewritten after each result; what else it holds is kept")
     add("--plot", type=Path, help="a PNG file")
     add("--smoke", action="store_true", help="a tiny workload, to see that everything runs")
     options = parser.parse_args()
     if NEED_VLLM & set(options.only) and not shutil.which(options.vllm_python):
         parser.error(f"{options.vllm_python} does not exist. Run scripts/venv-vllm, or pass --vllm-python.")
     if "peer" in options.only and not shutil.which(options.peer_python):
-        parser.error(f"{options.peer_python} does not exist. Run scripts/venv-peer, or pass --peer-python.")
+        parser.error(
+            f"{options.peer_python} does not exist. Make a venv there with llm-verifier, or pass --peer-python."
+        )
     return options
 
 
@@ -54,6 +56,8 @@ def conclusions(results):
         found["swiss_speedup"] = ours["seconds"] / others["swiss"]["seconds"]
         if "rewards" in others:
             checks.append(others["rewards"]["largest_gap"] < LARGEST_REWARD_GAP)
+    if rubric := results.get("rubric"):
+        found["rubric_speedup"] = rubric["vllm"]["seconds"] / rubric["local"]["seconds"]
     if large := results.get("large_group", {}).get("pairwise"):
         found["large_swiss_speedup"] = large["seconds"] / results["large_group"]["swiss"]["seconds"]
     if points := results.get("grid", {}).values():
@@ -72,7 +76,7 @@ async def run(options):
     results = json.loads(options.output.read_text()) if options.output and options.output.exists() else {}
     async with Rig(options.model, options.vllm_python, options.vllm_args) as rig:
         for section in options.only:
-            results[section] = {}
+            results.setdefault(section, {})
             async for name, figures in SECTIONS[section](rig, plan):
                 results[section][name] = figures
                 print(section, name, f"{json.dumps(figures):.300}", file=sys.stderr, flush=True)

@@ -80,10 +80,12 @@ class Rig(AsyncExitStack):
         return self._services[engine]
 
     async def score(self, engine, group, mode="pairwise"):
-        """Through `rcrl serve` and the client."""
+        """Through `rcrl serve` and the client. A group without criteria gets the default rubric's last stage."""
         criteria = [{"name": f"c{index}", "description": text} for index, text in enumerate(group.criteria)]
         async with AsyncClient((await self.service(engine)).url) as client:
-            return await timed(client.score_group(group.task, group.rollouts, 0, criteria=criteria, mode=mode))
+            return await timed(
+                client.score_group(group.task, group.rollouts, 9999, criteria=criteria or None, mode=mode)
+            )
 
     async def _settings(self, engine):
         if engine == "local":

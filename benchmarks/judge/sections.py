@@ -1,5 +1,6 @@
 """The measurements. Each yields its results as they come, as (name, figures)."""
 
+import asyncio
 import json
 import re
 import subprocess
@@ -79,6 +80,17 @@ async def reference(rig, plan):
     yield "rewards", {"largest_gap": max(gaps)}
 
 
+async def rubric(rig, plan):
+    """The reference group under the built-in rubric, whose criteria are far shorter."""
+    seconds = {engine: [] for engine in ENGINES}
+    for _ in range(plan.repeats):
+        group = rig.fresh(replace(plan.reference, criteria=0))
+        for engine in ENGINES:
+            seconds[engine].append((await rig.score(engine, group))[0])
+    for engine in ENGINES:
+        yield engine, summary(seconds[engine])
+
+
 async def usual(rig, plan):
     """The criterion before the rollouts, on the same tuned vLLM. Criteria then share only the head, so one is timed."""
     seconds, factor = [], plan.reference.criteria
@@ -105,8 +117,17 @@ async def grid(rig, plan):
         yield str(shape), {engine: summary(seconds[engine], factor) | {"log_odds": odds[engine]} for engine in ENGINES}
 
 
+async def _rounding(rig, shape):
+    group, views = rig.fresh(shape), list(permutations(range(shape.group), 2))
+    _, alone = await rig.compare("local", group, views)
+    mate = rig.compare("local", rig.fresh(shape), views[:1])
+    _, (_, shared) = await asyncio.gather(mate, rig.compare("local", group, views))
+    gaps = np.abs(alone.values - shared.values)
+    return {"count": gaps.size, "mean_gap": gaps.mean(), "largest_gap": gaps.max()}
+
+
 async def large_model(rig, plan):
-    """The default judge's share of the matmul peak, on three views."""
+    """The default judge's share of the matmul peak, on three views, and how far batch-mates move its verdicts."""
     async with Rig(plan.large_model, None, "") as large:
         seconds, views = [], [(0, 1), (0, 2), (0, 3)]
         for _ in range(plan.repeats):
@@ -114,6 +135,7 @@ async def large_model(rig, plan):
             elapsed, verdicts = await large.compare("local", group, views)
             seconds.append(elapsed)
         flops, peak = await _flops(large, group, views), _peak()
+        yield "rounding", await _rounding(large, Shape(4, min(plan.lengths), 2))
     figures = {"tokens_a_second": verdicts.computed_tokens / median(seconds), "peak_gflops": peak / 1e9}
     yield plan.large_model, summary(seconds) | figures | {"share": flops / median(seconds) / peak}
 
@@ -157,4 +179,6 @@ async def tune(rig, plan):
     yield rig.vllm_args or "defaults", summary(seconds, factor)
 
 
-SECTIONS = {part.__name__: part for part in (reference, usual, large_model, large_group, grid, peer, memory, tune)}
+SECTIONS = {
+    part.__name__: part for part in (reference, rubric, usual, large_model, large_group, grid, peer, memory, tune)
+}

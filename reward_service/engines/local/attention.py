@@ -39,7 +39,7 @@ class Window:
 
     def gather(self, pool: Tensor) -> Tensor:
         """[2, kv heads, keys, head size]"""
-        return pool.flatten(0, 2).index_select(0, self._index).unflatten(0, (2, -1, self.keys))
+        return pool.flatten(0, 2).index_select(0, self._index).view(2, -1, self.keys, pool.shape[-1])
 
     def attend(self, queries: Tensor, pool: Tensor) -> Tensor:
         """[rows, kv heads, group, head size], in and out."""

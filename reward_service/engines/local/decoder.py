@@ -59,7 +59,7 @@ class Layer:
         swapped = turning.roll(size // 2, -1)
         turning.mul_(cos).addcmul_(swapped, sin)
         pool.flatten(0, 1).transpose(0, 1).index_put_((slots,), qkv[:, -2 * kv_heads :])
-        return queries.unflatten(1, (kv_heads, -1))
+        return torch.unflatten(queries, 1, (kv_heads, -1))
 
     def finish(self, x: Tensor, attended: Tensor) -> Tensor:
         x = self._out.plus(attended.flatten(1), x)

@@ -11,7 +11,13 @@ from transformers import AutoModelForCausalLM
 
 from reward_service.engines.base import EngineError, LabelLogprobs, Prompt
 from reward_service.engines.local.decoder import fits_tree
-from reward_service.engines.local.hardware import is_out_of_memory, open_device, pick_dtype
+from reward_service.engines.local.hardware import (
+    bound_kernel_caches,
+    is_out_of_memory,
+    open_device,
+    pick_dtype,
+    reuse_freed_memory,
+)
 from reward_service.engines.local.job import Job
 from reward_service.engines.local.plain import PlainForward
 from reward_service.engines.local.tree import Sizes, TreeForward
@@ -39,16 +45,19 @@ class LocalEngine:
             return loaded.to(place)
 
         try:
-            return cls.build(read, memory_gb)
+            engine = cls.build(read, memory_gb)
         except EngineError:
             raise
         except Exception as error:
             raise EngineError(f"Cannot load the model {model!r} on {place}: {error}") from error
+        reuse_freed_memory()
+        return engine
 
     @classmethod
     @torch.no_grad()
     def build(cls, read: Callable[[], Any], memory_gb: float | None = None) -> "LocalEngine":
         """Take the tree only if it gives the model's own answers on this machine. The tree consumes a model."""
+        bound_kernel_caches()
         model = read()
         plain = cls.plain(model)
         if not fits_tree(model.config):

@@ -1,5 +1,9 @@
 """Choices that depend on the machine."""
 
+import ctypes
+import os
+import platform
+
 import torch
 
 from reward_service.engines.base import EngineError
@@ -29,6 +33,20 @@ def pick_dtype(name: str, device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def bound_kernel_caches() -> None:
+    """torch and oneDNN each keep kernels for 1,024 shapes, some 2 GB in a long run. They read these on first use."""
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "512")
+
+
+def reuse_freed_memory() -> None:
+    """By default glibc returns a layer's temporaries to the kernel, and the next layer faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 128 * 2**20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -1,12 +1,18 @@
 """Matrix products, with weights packed for oneDNN on a CPU that has it."""
 
+import platform
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 
 def packable(weight: Tensor) -> bool:
-    if weight.device.type != "cpu" or not torch.backends.mkldnn.is_available():
+    if (
+        weight.device.type != "cpu"
+        or platform.machine() not in ("x86_64", "AMD64")
+        or not torch.backends.mkldnn.is_available()
+    ):
         return False
     if weight.dtype == torch.bfloat16:
         return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

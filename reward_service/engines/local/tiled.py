@@ -24,7 +24,8 @@ class Tile:
     def __init__(self, block: Block, pool: Tensor) -> None:
         self.window = Window(block, pool, KEY_MULTIPLE)
         visible = self.window.visible()
-        self._open = int(visible.all(0).cumprod(0).sum())  # every row sees this many of the first keys
+        # Every row sees this many of the first keys.
+        self._open = int(visible.all(0).cumprod(0).sum()) // KEY_MULTIPLE * KEY_MULTIPLE
         self._mask = visible[:, None, self._open :].to(pool.dtype)
         self._shift = pool.new_full((self.window.keys,), SHIFT)
 

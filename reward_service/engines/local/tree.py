@@ -38,18 +38,21 @@ class Sizes:
         lanes = lane_count(model.device)
         # A GPU wants few, large calls. On a CPU a lane's activations and a block's scores should stay in cache.
         on_gpu = model.device.type == "cuda"
-        batch, block, solo, default_gb = (8192, 1024, 256, 8) if on_gpu else (512 * lanes, 128, math.inf, 4)
+        batch, block, solo, default_gb = (8192, 1024, 256, 8) if on_gpu else (512 * lanes, 192, math.inf, 4)
         config, item = model.config, model.dtype.itemsize
         head_size = model.model.layers[0].self_attn.head_dim
         kv = 2 * config.num_key_value_heads * head_size * item
         width = max(config.hidden_size, config.num_attention_heads * head_size)
         cap = (memory_gb or default_gb) * 2**30 - lanes * HEAD_ROWS * config.vocab_size * 10
         per_row = (2 * config.intermediate_size + 10 * width) * item
-        while batch > MIN_BATCH and batch * per_row > cap / 4:
+
+        def per_slot() -> int:
+            """Beside its K/V in each layer, a slot may be gathered for attention and be a column of the masks."""
+            return int(kv * (config.num_hidden_layers + lanes) + batch * item + 9 * min(block, batch))
+
+        while batch > MIN_BATCH and batch * (per_row + per_slot()) > cap / 2:
             batch //= 2
-        # Beside its K/V in each layer, a slot may be gathered for attention and be a column of the masks.
-        per_slot = kv * (config.num_hidden_layers + lanes) + batch * item + 9 * min(block, batch)
-        slots = min(int((cap - batch * per_row) / per_slot), context + batch + PREFIX_TOKENS)
+        slots = min(int((cap - batch * per_row) / per_slot()), context + batch + PREFIX_TOKENS)
         if slots - batch < min(context, MIN_CONTEXT):
             raise EngineError(f"A memory cap of {memory_gb or default_gb} GB is too small for this model.")
         return cls(lanes, min(context, slots - batch), slots, batch, block, solo)
