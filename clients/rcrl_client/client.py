@@ -149,10 +149,15 @@ class AsyncClient:
 
         try:
             await self._connection.persist(attempt)
-        except ContentRefused as error:
-            if len(pending) > 1:
+        except InvalidRequest as error:
+            if not (isinstance(error, ContentRefused) or error.code == "invalid_request"):
                 raise
-            outcomes.update(dict.fromkeys(pending, error))
+            # Each group is well formed, so one of them is too large or too deeply nested for a body.
+            if len(pending) == 1:
+                outcomes.update(dict.fromkeys(pending, ContentRefused(error.message, error.code)))
+            else:
+                for position, body in pending.items():
+                    await self._score_chunk({position: body}, outcomes)
 
     async def _request(self, method: str, path: str, body: bytes | None = None, **query: Any) -> bytes:
         async def attempt() -> bytes:

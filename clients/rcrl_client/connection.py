@@ -19,6 +19,8 @@ from .schemas import Failure
 
 T = TypeVar("T")
 
+_LEAST_ATTEMPTS = 4
+
 # Replies may take minutes, so it is the kernel's probes, not a short timeout, that notice a vanished host.
 _KEEPALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     (socket.IPPROTO_TCP, getattr(socket, option), value)
@@ -31,8 +33,6 @@ class Connection:
     def __init__(
         self, url: str, token: str | None, timeout: float, patience: float, transport: httpx.AsyncBaseTransport | None
     ) -> None:
-        if not url.startswith(("http://", "https://")):
-            raise InvalidRequest("the service's URL must start with http:// or https://", "invalid_url")
         token = (token or _token_from_environment()).strip()
         if not (token.isascii() and token.isprintable()):
             raise AccessDenied("the token must be printable ASCII", "unauthorized")
@@ -40,7 +40,7 @@ class Connection:
         self._patience = patience
         self._last_progress = 0.0
         self._http = httpx.AsyncClient(
-            base_url=url,
+            base_url=_address(url),
             headers={"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {}),
             timeout=httpx.Timeout(timeout, connect=10, pool=None),
             transport=transport or httpx.AsyncHTTPTransport(socket_options=_KEEPALIVE),
@@ -74,7 +74,10 @@ class Connection:
             nonlocal first_failure
             now = time.monotonic()
             first_failure = first_failure or now
-            return now + state.upcoming_sleep - max(first_failure, self._last_progress) > self._patience
+            spent = now + state.upcoming_sleep - max(first_failure, self._last_progress) > self._patience
+            # One attempt at a slow judge can outlast the whole budget, so the first few answer only for their pauses.
+            tried = state.attempt_number >= _LEAST_ATTEMPTS or state.idle_for + state.upcoming_sleep > self._patience
+            return spent and tried
 
         def give_up(state: RetryCallState) -> T:
             error = _failure(state)
@@ -85,6 +88,14 @@ class Connection:
             retry=retry_if_exception_type(Unavailable), wait=_pause, stop=exhausted, retry_error_callback=give_up
         )
         return await retrying(attempt)
+
+
+def _address(url: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        address = httpx.URL(url)
+        if address.scheme in ("http", "https") and address.host and (address.port or 0) < 2**16:
+            return address
+    raise InvalidRequest("the service's URL must look like http://HOST:PORT", "invalid_url")
 
 
 def _failure(state: RetryCallState) -> Unavailable:

@@ -22,6 +22,8 @@ from .connect import connect
 from .options import JUDGE_OPTIONS, Url, with_settings
 
 IN_FLIGHT = 16
+# A file of captured requests names the live run that they went to, which scoring it must not touch.
+FIELDS = Group.model_fields.keys() - {"run", "fingerprint"}
 
 Line = tuple[int, dict[str, Any] | ValueError]
 
@@ -85,7 +87,7 @@ async def _outputs(
 ) -> AsyncIterator[dict[str, Any]]:
     """In the file's order, with several lines in flight."""
     window: deque[asyncio.Task[dict[str, Any]]] = deque()
-    known = set(Group.model_fields)
+    known = set(FIELDS)
     async with client:
         if scratch:
             # Named by what defines its reward, so that a shared service gathers one such run and not one a call.
@@ -94,7 +96,7 @@ async def _outputs(
         try:
             for number, row in lines:
                 if isinstance(row, dict) and (extra := sorted(_fields(row).keys() - known)):
-                    print(f"Ignored from line {number} on, as no part of a group: {json.dumps(extra)}", file=sys.stderr)
+                    print(f"Keys ignored, from line {number} on: {json.dumps(extra)}", file=sys.stderr)
                     known.update(extra)
                 window.append(asyncio.create_task(_score_line(client, (number, row), {"step": step, "run": run})))
                 if len(window) == IN_FLIGHT:
@@ -111,7 +113,7 @@ async def _score_line(client: AsyncClient, line: Line, defaults: dict[str, Any])
     number, row = line
     if isinstance(row, ValueError):
         return {"line": number, "id": None, "error": {"code": "invalid_request", "message": str(row)}}
-    fields = {key: value for key, value in _fields(row).items() if key in Group.model_fields and value is not None}
+    fields = {key: value for key, value in _fields(row).items() if key in FIELDS and value is not None}
     # A file's id labels its row. As the request's id, it would refuse the same row at another step.
     label = {"line": number, "id": fields.pop("id", None)}
     try:

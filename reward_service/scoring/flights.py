@@ -36,7 +36,7 @@ class Flights:
 
     async def run(self, claims: Sequence[Claim]) -> list[Outcome]:
         """Start or join every claim's work, or else none."""
-        keys = [(claim.body, claim.group.id, claim.group.fingerprint) for claim in claims]
+        keys = [claim.key for claim in claims]
         new = {key: claim for key, claim in zip(keys, claims, strict=True) if key not in self._flights}
         chars = self._chars + sum(claim.size for claim in new.values())
         # An idle service takes any one request, which would otherwise be told to wait for ever.

@@ -37,4 +37,5 @@ class Lineup:
 
     def scores(self, judged: Floats) -> Floats:
         """From [distinct, criteria] to [criteria, G], with 0 for an empty rollout."""
-        return np.vstack([judged, np.zeros(judged.shape[1])])[self.places].T
+        scores: Floats = np.vstack([judged, np.zeros(judged.shape[1])])[self.places].T
+        return scores

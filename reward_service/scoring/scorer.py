@@ -15,7 +15,7 @@ from ..curriculum.weights import ever_used, for_group, weigh
 from ..errors import ServiceError, unexpected
 from ..judge.base import Judge, TooLong
 from ..store.history import Observation
-from ..store.ledger import Claim, Ledger, Terms
+from ..store.ledger import Claim, Ledger
 from ..store.runs import Runs
 from . import progress, signs
 from .activity import Activity
@@ -47,18 +47,32 @@ class Scorer:
 
     async def score(self, groups: Sequence[Group]) -> list[Outcome]:
         """A result or an error for each group. No group's failure touches another's."""
-        return await self.flights.run([Claim.of(group) for group in groups])
+        found = await asyncio.gather(*map(self._look_up, groups))
+        judged = iter(await self.flights.run([claim for claim in found if isinstance(claim, Claim)]))
+        return [next(judged) if isinstance(each, Claim) else each for each in found]
+
+    async def _look_up(self, group: Group) -> Claim | Outcome:
+        try:
+            return await self._ledger.look_up(group)
+        except Exception as error:
+            return self._failure(group, error)
 
     async def _attempt(self, claim: Claim) -> Outcome:
         try:
-            async with self._turn(claim):
+            async with self._turn(claim), AsyncExitStack() as unless_scored:
+                unless_scored.push_async_callback(self._ledger.withdraw, claim)
                 with self.activity.working():
-                    return await self._score(claim)
+                    result = await self._score(claim)
+                unless_scored.pop_all()
+                return result
         except Exception as error:
-            failure = error if isinstance(error, ServiceError) else unexpected(error)
-            self.activity.failures[failure.code] += 1
-            log.warning("group failed", run=claim.group.run, code=failure.code, message=failure.message)
-            return ServiceError(failure.code, failure.message)  # without the traceback, which holds the group
+            return self._failure(claim.group, error)
+
+    def _failure(self, group: Group, error: Exception) -> ServiceError:
+        failure = error if isinstance(error, ServiceError) else unexpected(error)
+        self.activity.failures[failure.code] += 1
+        log.warning("group failed", run=group.run, code=failure.code, message=failure.message)
+        return ServiceError(failure.code, failure.message)  # without the traceback, which holds the group
 
     @asynccontextmanager
     async def _turn(self, claim: Claim) -> AsyncIterator[None]:
@@ -69,17 +83,13 @@ class Scorer:
             yield
 
     async def _score(self, claim: Claim) -> Result:
-        group, started = claim.group, time.perf_counter()
+        group, plan, settings, started = claim.group, claim.plan, claim.plan.settings, time.perf_counter()
+        mode = group.mode or settings.mode
+        task = task_text(group.prompt, settings.reasoning)
+        lineup = Lineup([rollout_text(completion, settings.reasoning) for completion in group.completions])
+        own = weigh(group.criteria) if group.criteria else None
         # Groups that are counted get their steps in the order in which they came.
         async with self._in_order if group.step is None else nullcontext():
-            terms = await self._ledger.look_up(claim)
-            if not isinstance(terms, Terms):
-                return terms
-            plan, settings = terms.plan, terms.plan.settings
-            mode = group.mode or settings.mode
-            task = task_text(group.prompt, settings.reasoning)
-            lineup = Lineup([rollout_text(completion, settings.reasoning) for completion in group.completions])
-            own = weigh(group.criteria) if group.criteria else None
             with _naming_long_rollouts(lineup):
                 case = await self.judge.prepare(
                     task,
@@ -88,7 +98,7 @@ class Scorer:
                     paired=mode != "absolute",
                     truncate=settings.truncate,
                 )
-            ticket = await self._ledger.admit(claim, terms)
+            ticket = await self._ledger.admit(claim)
         if ticket.reply:
             return ticket.reply
 
@@ -127,7 +137,7 @@ class Scorer:
         self.activity.add(result)
         measured |= result.diagnostics.model_dump(exclude_none=True)
         seen = Observation(group.split, task, lineup.rollouts, measured, rewards.matrix, self.progress_judge.model)
-        return await self._ledger.settle(claim, terms, result, seen)
+        return await self._ledger.settle(claim, result, seen)
 
 
 @contextmanager

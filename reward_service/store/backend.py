@@ -33,8 +33,10 @@ class Backend(Protocol):
     async def write(self, run: str, expected: str | None, changes: Changes) -> bool:
         """Apply all of `changes` if the run's RECORD row is still `expected`, and otherwise none."""
 
-    async def delete(self, run: str) -> None:
-        """Remove the run from the backend's files, too."""
+    async def delete(self, run: str) -> None: ...
+
+    async def scrub(self) -> None:
+        """Remove deleted rows from the backend's files, too."""
 
     async def ping(self) -> None: ...
 

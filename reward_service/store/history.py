@@ -18,6 +18,7 @@ REFERENCES_PER_PROMPT = 4
 REFERENCE_CHARS = 50_000
 SAMPLES = 32
 SAMPLE_CHARS = 10_000
+STRAGGLER_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,9 @@ async def _cut(run: Transaction, table: Table, first: int) -> int | None:
 async def _add_step(run: Transaction, step: int, signs: Mapping[str, float]) -> None:
     record = run.record
     finished = record.latest_step
-    if finished is not None and record.watched_step < finished < step:
+    # Steps a little behind are stragglers. Steps that advance far behind are a resume, which the watch follows.
+    resumed = step < record.watched_step - STRAGGLER_STEPS
+    if finished is not None and finished < step and (finished > record.watched_step or resumed):
         record.watched_step = finished
         if last := await run.get(StepRow, ("steps", str(finished))):
             record.watch.observe(finished, last.means(), last.groups)

@@ -29,9 +29,10 @@ class Record(BaseModel):
     plan_digest: str
     mark: str = Field(default_factory=lambda: secrets.token_hex(4))  # tells this run from an earlier one of its name
     revision: int = 0
+    rewinds: int = 0
     judge: JudgeIdentity | None = None  # fixed by the first group scored
     boundaries: Boundaries = Boundaries()
-    count: int = 0  # training groups admitted, which is the clock of `groups_per_step`
+    count: int = 0  # training groups scored or being judged, which is the clock of `groups_per_step`
     groups: int = 0  # training groups scored
     latest_step: int | None = None
     latest_eval_step: int | None = None
@@ -70,6 +71,7 @@ class Ticket(BaseModel):
     step: int
     stage: int
     time: float
+    withdrawn: bool = False  # it failed, and is out of the count until it is sent again
     reply: Result | None = None
 
 

@@ -79,6 +79,8 @@ class RedisBackend:
         removal.unlink(*(_hash(run, table) for table in TABLES))
         removal.srem(_NAMES, run)
         await _call(removal.execute())
+
+    async def scrub(self) -> None:
         # Redis's own files hold the text until they are rewritten. A managed Redis may forbid asking for that.
         with suppress(RedisError):
             if (await self._redis.info("persistence")).get("aof_enabled"):

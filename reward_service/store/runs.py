@@ -1,6 +1,8 @@
 """What users and operators do to a run."""
 
-from rcrl_client.schemas import Alert, CriterionWeight, Run, RunSettings, Stage, StageAction
+from pydantic import ValidationError
+
+from rcrl_client.schemas import Alert, CriterionWeight, Run, RunSettings, Stage, StageAction, explain
 
 from ..curriculum.plan import Plan
 from ..curriculum.weights import at_stage
@@ -26,32 +28,40 @@ class Runs:
         return [self._describe(run) for run in found if run.stored or run.name == DEFAULT_RUN]
 
     async def put(self, name: str, settings: RunSettings) -> Run:
-        wanted = Record.of(Plan.of(settings))
-
         async def put(run: Transaction) -> Run:
+            # Leaving `keep_rollouts` out must not turn the keeping of text back on.
+            kept = {"keep_rollouts": run.record.plan.settings.keep_rollouts} if run.stored else {}
+            try:
+                wanted = Record.of(Plan.of(RunSettings(**kept | settings.model_dump(exclude_unset=True))))
+            except ValidationError as error:
+                raise ServiceError("invalid_request", explain(error)) from None
             if not run.stored and len(await self.store.backend.names()) >= MAX_RUNS:
                 raise ServiceError("invalid_request", f"the store holds {MAX_RUNS} runs, its limit; delete some")
             if run.stored and run.record.plan_digest == wanted.plan_digest:
                 self.check(run)
-                # Leaving `keep_rollouts` out must not turn the keeping of text back on.
-                if run.record.plan == wanted.plan or "keep_rollouts" not in settings.model_fields_set:
+                if run.record.plan == wanted.plan:
                     return self._describe(run)
                 run.record.plan = wanted.plan
+                if not wanted.plan.settings.keep_rollouts:
+                    history.forget_rollouts(run)
             elif run.stored and run.record.judge:
                 raise _changed(name, f"this request changes its {_differences(run.record.plan, wanted.plan)}")
             else:
                 run.record = wanted
                 run.changes.cleared.update(TABLES)
-            if not settings.keep_rollouts:
-                history.forget_rollouts(run)
             run.save()
             return self._describe(run)
 
-        return await self.store.update(name, put)
+        before = await self.store.read(name)
+        described = await self.store.update(name, put)
+        if before.stored and before.record.plan.settings.keep_rollouts and not described.settings.keep_rollouts:
+            await self.store.backend.scrub()
+        return described
 
     async def delete(self, name: str) -> None:
         await self.get(name)  # A misspelt name must not look like private text removed.
         await self.store.backend.delete(name)
+        await self.store.backend.scrub()
 
     async def steer(self, name: str, order: StageAction) -> Run:
         async def steer(run: Transaction) -> Run:
@@ -70,6 +80,10 @@ class Runs:
     async def rewind(self, name: str, step: int) -> Run:
         async def rewind(run: Transaction) -> Run:
             record = run.record
+            if step and record.plan.settings.pacing == "adaptive" and record.boundaries.frontier < 0:
+                message = f"run {name!r} paces itself and has not trained, so its stage at step {step} is unknown"
+                raise ServiceError("run_state_lost", f"{message}. Restore the run, or start another")
+            record.rewinds += 1
             record.boundaries = record.boundaries.rewound(record.plan, step)
             record.count = step * (record.plan.settings.groups_per_step or 0)
             # Their steps and stages belong to the abandoned branch.
@@ -93,7 +107,7 @@ class Runs:
             raise ServiceError(
                 "run_state_lost",
                 f"run {run.name!r} has lost its place in the curriculum: it was deleted, or the store was emptied. "
-                f"Restore the store, or PUT the run and set its step with POST /runs/{run.name}/rewind",
+                f"Restore the store or, with fixed pacing, PUT the run and POST its step to /runs/{run.name}/rewind",
             )
         raise ServiceError(
             "run_changed",

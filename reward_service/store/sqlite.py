@@ -62,6 +62,8 @@ class SqliteBackend:
 
     async def delete(self, run: str) -> None:
         await self._column("DELETE FROM rows WHERE run = ?", run)
+
+    async def scrub(self) -> None:
         await self._column("PRAGMA wal_checkpoint(TRUNCATE)")  # The log still holds the deleted text.
 
     async def ping(self) -> None:

@@ -21,8 +21,14 @@ def remote(service):
 
 
 def test_score_streams_results_and_names_bad_lines(remote, tmp_path):
-    stepless = {"ID": 7, "Prompt": "p", "completions": ["good", "plain"], "scores": [1, 0]}
-    lines = [json.dumps(GROUP | {"step": 0.0}), "", "{oops", json.dumps(GROUP | {"completions": [3]}), json.dumps(stepless)]
+    stepless = {"ID": 7, "Prompt": "p", "completions": ["good", "plain"], "scores": [1, 0], "run": "live"}
+    lines = [
+        json.dumps(GROUP | {"step": 0.0}),
+        "",
+        "{oops",
+        json.dumps(GROUP | {"completions": [3]}),
+        json.dumps(stepless),
+    ]
     (tmp_path / "g.jsonl").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     done = rcrl("score", tmp_path / "g.jsonl", **remote)
     first, garbled, invalid, last = map(json.loads, done.stdout.splitlines())
@@ -31,7 +37,7 @@ def test_score_streams_results_and_names_bad_lines(remote, tmp_path):
     assert invalid["error"]["message"].startswith("line 4: completions[0]")
     assert (last["id"], len(last["criteria"]), last["rewards"][0] > 0.5) == (7, 13, True)
     assert done.returncode == 1
-    assert all(text in done.stderr for text in ("2 of 4 lines failed", '"scores"', "4/4"))
+    assert all(text in done.stderr for text in ("2 of 4 lines failed", '["run", "scores"]', "4/4"))
 
 
 def test_score_starts_its_own_service_with_a_rubric_file(service, tmp_path):

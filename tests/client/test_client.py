@@ -87,6 +87,22 @@ async def test_retries_are_bounded(api, pauses):
         assert 50 <= sum(pauses) <= 60
 
 
+async def test_an_attempt_that_outlasts_the_patience_is_not_the_last(api, pauses):
+    class Slow(Flaky):
+        async def handle_async_request(self, request):
+            pauses.append(600)
+            return await super().handle_async_request(request)
+
+    network = Slow(api.app, httpx.Response(503), httpx.Response(503))
+    assert (await AsyncClient(transport=network, patience=60).score_group(**GROUP)).step == 0
+
+
+@pytest.mark.parametrize("url", ["localhost:8000", "http://localhost:80a", "http://", "http://localhost:99999"])
+def test_a_bad_url_is_named(url):
+    with pytest.raises(InvalidRequest, match="URL"):
+        Client(url)
+
+
 async def test_a_slow_reply_is_not_retried(api):
     network = Flaky(api.app, httpx.ReadTimeout("slow"))
     with pytest.raises(ReplyTimeout):
@@ -99,13 +115,15 @@ async def test_a_batch_is_chunked_and_keeps_errors_in_place(api, pauses):
     groups = [GROUP | {"step": step} for step in range(40)]
     groups[3], groups[20] = GROUP | {"completions": ["x" * 51, "y"]}, GROUP | {"prompt": "\ud800"}
     groups[30] = GROUP | {"completions": ["x" * 2**23] * 3}
+    call = {"function": {"name": "f", "arguments": json.loads("[" * 30 + "]" * 30)}}
+    groups[35] = GROUP | {"completions": [[{"role": "assistant", "tool_calls": [call]}]]}
     network = Flaky(api.app, httpx.ReadError("reset"))
     results = await AsyncClient(transport=network).score_groups(groups)
     faulty = {position: type(result) for position, result in enumerate(results) if isinstance(result, RcrlError)}
-    assert faulty == {3: ContentRefused, 20: InvalidRequest, 30: ContentRefused}
+    assert faulty == {3: ContentRefused, 20: InvalidRequest, 30: ContentRefused, 35: ContentRefused}
     assert all(result.step == position for position, result in enumerate(results) if position not in faulty)
     assert max(len(body["groups"]) for body in network.bodies) == CHUNK_GROUPS
-    assert (await api.read("/runs/default"))["groups"] == 37
+    assert (await api.read("/runs/default"))["groups"] == 36
 
 
 async def test_the_async_client_over_a_socket(service):

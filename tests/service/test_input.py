@@ -31,6 +31,7 @@ def message(**fields):
         ),
         ({"completions": [message(text="typo")]}, "completions[0][0]: a message needs `content`"),
         ({"completions": ["a", None]}, "completions[1]: must be text or a list of chat messages"),
+        ({"completions": [[{"role": "model", "content": "a"}]]}, "completions[0]: a rollout's messages need"),
         ({"completions": "a"}, "completions"),
         ({"completions": []}, "completions"),
         ({"completions": ["a"] * 129}, "completions: List should have at most 128"),

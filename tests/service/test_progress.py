@@ -118,3 +118,20 @@ async def test_what_is_kept_is_bounded(stored, monkeypatch):
     assert (await stored.get(f"/runs/r/groups/{kept[-1]['number'] - 1}")).status_code == 404
     group = await stored.read(f"/runs/r/groups/{kept[0]['number']}")
     assert group["matrix"] == [[0.5, 0, 0], [1, 0.5, 1], [1, 0, 0.5]]
+
+
+async def test_alerts_follow_steps_that_go_back(stored):
+    for step in *range(60), 500, 501, *range(60, 90):
+        words = [f"w{number}" for number in range(200 if 60 <= step < 500 else 20)]
+        result = await stored.score(step=step, completions=[" ".join(words), " ".join(words[::-1])])
+    assert "length_growth" in [alert["name"] for alert in result["alerts"]]
+
+
+async def test_a_probe_is_kept_though_the_count_moves_on_while_it_is_judged(stored):
+    await stored.put_run(groups_per_step=1)
+    group = {"run": "r", "completions": ["a", "b"]}
+    await stored.post(
+        "/score_groups", json={"groups": [group | {"prompt": "p", "split": "eval"}, group | {"prompt": "q"}]}
+    )
+    result = await probe(stored, None, ["a", "b"])
+    assert (result["step"], result["progress"]["win_rate"]) == (1, pytest.approx(0.5))

@@ -149,6 +149,7 @@ async def test_an_opposite_cancels_the_judges_taste(api):
         ("prefilled", "plan</think>answer</think>", "answer</think>"),
         ("prefilled", "plan", None),
         ("prefilled", [{"role": "assistant", "reasoning_content": "plan", "content": "answer"}], "answer"),
+        ("prefilled", [{"role": "assistant", "reasoning_content": None, "reasoning": "x", "content": "a"}], "a"),
         ("none", "<think>plan</think>answer", "<think>plan</think>answer"),
         ("tagged", [{"role": "assistant", "content": "<think>plan</think>answer", "name": "x"}], "answer"),
         ("tagged", [{"role": "assistant", "content": [{"type": "text", "text": t} for t in ("a", "b")]}], "ab"),

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from reward_service.scoring.scorer import ACTIVE_GROUPS
 from reward_service.store import ledger
 from tests.fakes.judge import FakeJudge
 from tests.inprocess import GROUP, ok, refused, running, until
@@ -102,11 +103,11 @@ async def test_groups_per_step_counts_distinct_training_groups(stored):
     stored.judge.failing = True
     refused(await stored.post_group(run="r", step=None, id="a"), 503, "judge_unavailable")
     stored.judge.failing = False
-    assert [await step("e", split="eval"), await step("b"), await step("c"), await step("a")] == [0, 0, 1, 0]
+    assert [await step("e", split="eval"), await step("b"), await step("c"), await step("a")] == [0, 0, 0, 0]
     batch = [GROUP | {"run": "r", "step": None, "id": str(number)} for number in range(5)]
     results = ok(await stored.post("/score_groups", json={"groups": batch}))["results"]
     assert [(result["step"], result["stage"]["index"]) for result in results] == [(n, n) for n in (1, 2, 2, 3, 3)]
-    assert (await stored.rewind(1))["groups"] == 2
+    assert (await stored.rewind(1))["groups"] == 3
     assert [await step("4"), await step("x"), await step("y")] == [1, 1, 2]
 
 
@@ -148,3 +149,44 @@ async def test_hold_release_advance_and_rewind(stored):
     assert [await stage(13), await stage(14)] == [1, 2]
     await stage(5000)
     refused(await stored.post("/runs/r/stage", json={"action": "advance"}), 422, "invalid_request")
+
+
+async def test_groups_that_fail_do_not_advance_the_count(stored):
+    await stored.put_run(groups_per_step=1)
+    stored.judge.failing = True
+    for id in "abc":
+        refused(await stored.post_group(run="r", step=None, id=id), 503, "judge_unavailable")
+    stored.judge.failing = False
+    assert [(await stored.score(run="r", step=None, id=id))["step"] for id in "cde"] == [0, 1, 2]
+
+
+async def test_groups_queued_before_a_rewind_do_not_move_the_run(stored):
+    await stored.put_run(groups_per_step=2)
+    stored.judge.gate.clear()
+    batch = [GROUP | {"run": "r", "step": None, "prompt": str(number)} for number in range(ACTIVE_GROUPS + 6)]
+    abandoned = asyncio.create_task(stored.post("/score_groups", json={"groups": batch}))
+    await until(lambda: stored.judge.waiting == ACTIVE_GROUPS)
+    await stored.rewind(5)
+    resent = asyncio.create_task(stored.score(**batch[50]))
+    stored.judge.gate.set()
+    assert (await resent)["step"] == 5
+    assert {result["error"]["code"] for result in ok(await abandoned)["results"][ACTIVE_GROUPS:]} == {"run_reset"}
+    run = await stored.read("/runs/r")
+    assert (run["next_step"], run["groups"]) == (5, 1)
+
+
+async def test_groups_queued_before_a_delete_are_not_stored(stored):
+    await stored.score()
+    stored.judge.gate.clear()
+    batch = [GROUP | {"prompt": str(number)} for number in range(ACTIVE_GROUPS + 1)]
+    queued = asyncio.create_task(stored.post("/score_groups", json={"groups": batch}))
+    await until(lambda: stored.judge.waiting == ACTIVE_GROUPS)
+    await stored.delete("/runs/default")
+    stored.judge.gate.set()
+    await queued
+    assert await stored.read("/runs/default/groups") == []
+
+
+async def test_an_adaptive_run_cannot_be_rewound_to_a_step_that_it_never_saw(stored):
+    await stored.put_run(pacing="adaptive")
+    refused(await stored.post("/runs/r/rewind", json={"step": 600}), 409, "run_state_lost")

@@ -55,14 +55,16 @@ async def test_delete_leaves_no_text_in_redis(tmp_path):
 
 async def test_a_run_can_keep_no_text(api, tmp_path):
     await api.put_run(keep_rollouts=False)
+    await api.put_run(mode="swiss")
     await score_secrets(api)
     assert not on_disk(tmp_path)
 
 
-async def test_a_run_can_stop_keeping_text(stored, store):
+async def test_a_run_can_stop_keeping_text(stored, store, tmp_path):
     before = await stored.put_run()
     await score_secrets(stored)
     assert (await stored.put_run(keep_rollouts=False))["fingerprint"] == before["fingerprint"]
+    assert not on_disk(tmp_path)
     await stored.put_run()
     await stored.score(run="r", step=2, prompt=SECRET)
     async with open_backend(store) as backend:

@@ -22,6 +22,7 @@ STATUS = {
     "internal_error": 500,
     "judge_unavailable": 503,
     "store_unavailable": 503,
+    "run_reset": 503,
 }
 
 

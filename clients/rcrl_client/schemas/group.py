@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, ValidationError, ValidatorFunctionWrapHa
 from .base import Input, Output, RunName, Step, explain
 from .failures import Failure, Problem
 from .limits import MAX_GROUPS, MAX_ROLLOUTS
-from .messages import TextOrChat
+from .messages import Completion, TextOrChat
 from .rubric import Criteria
 
 Mode = Literal["pairwise", "swiss", "absolute"]
@@ -29,7 +29,7 @@ class Group(Input):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     prompt: TextOrChat
-    completions: list[TextOrChat] = Field(min_length=1, max_length=MAX_ROLLOUTS)
+    completions: list[Completion] = Field(min_length=1, max_length=MAX_ROLLOUTS)
     step: Step | None = Field(None, description="The 0-based optimiser step. Optional with `groups_per_step`.")
     run: RunName = "default"
     fingerprint: Annotated[str, Field(max_length=200)] | None = Field(None, description="From `PUT /runs/{run}`.")

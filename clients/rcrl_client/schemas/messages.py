@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Discriminator, Field, JsonValue, Tag, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Discriminator, Field, JsonValue, Tag, field_validator, model_validator
 from pydantic_core import to_json
 
 from .base import Input, Text
@@ -60,14 +60,27 @@ class Message(_ChatInput):
 
     @model_validator(mode="before")
     @classmethod
-    def _says_something(cls, value: Any) -> Any:
+    def _as_chat_apis_write_it(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        reasoning = [value[key] for key in ("reasoning_content", "reasoning", "thinking") if value.get(key) is not None]
         # Otherwise a misspelt `content` would be scored as an empty rollout.
-        if isinstance(value, dict) and not value.keys() & {"content", "tool_calls", "reasoning_content"}:
+        if not (reasoning or value.keys() & {"content", "tool_calls"}):
             raise ValueError("a message needs `content` or `tool_calls`")
-        return value
+        return value | {"reasoning_content": reasoning[0]} if reasoning else value
 
 
 TextOrChat = Annotated[
     Annotated[Text, Tag("<text>")] | Annotated[list[Message], Field(max_length=MAX_MESSAGES), Tag("<list>")],
     text_or_list("text or a list of chat messages"),
 ]
+
+
+def _has_answer(completion: str | list[Message]) -> str | list[Message]:
+    # Under another name for the role, a real answer would be scored as an empty one.
+    if completion and isinstance(completion, list) and all(turn.role.lower() != "assistant" for turn in completion):
+        raise ValueError("a rollout's messages need one with the role `assistant`")
+    return completion
+
+
+Completion = Annotated[TextOrChat, AfterValidator(_has_answer)]

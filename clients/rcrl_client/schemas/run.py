@@ -1,8 +1,8 @@
 """Runs: their settings, their state and what an operator can do to them."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, Tag, model_validator
+from pydantic import ConfigDict, Field, Tag, field_validator, model_validator
 
 from .base import Input, Output, Step, StepCount
 from .group import Alert, Mode, Stage
@@ -79,6 +79,14 @@ class Run(Output):
     held: bool
     criteria: list[CriterionWeight] = Field(description="The whole rubric, in curriculum order.")
     alerts: list[Alert] = Field(description="Those that are open.")
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _known_settings(cls, value: Any) -> Any:
+        """A newer service may have more."""
+        return (
+            {key: value[key] for key in value.keys() & RunSettings.model_fields} if isinstance(value, dict) else value
+        )
 
 
 class StageAction(Input):
