@@ -5,6 +5,9 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+# In the peer's favour: a small model sometimes rambles to its limit of 4,096, and a sample would wait for that alone.
+LONGEST_ANALYSIS = 256
+
 
 def main():
     import llm_verifier
@@ -13,6 +16,10 @@ def main():
 
     job = json.load(sys.stdin)
     client = OpenAI(base_url=job["url"], api_key=job["key"], timeout=3600)
+    create = client.chat.completions.create
+    client.chat.completions.create = lambda max_tokens, **rest: create(
+        max_tokens=min(max_tokens, LONGEST_ANALYSIS), **rest
+    )
     criteria = {f"criterion {index}": text for index, text in enumerate(job["criteria"])}
     rollouts = job["rollouts"]
 
@@ -29,7 +36,7 @@ def main():
         # Its tournament is a ring, and then everyone against the ring's leaders.
         "views": len(rollouts) + len(pivot_round_pairs(len(rollouts), list(range(DEFAULT_PIVOTS)))),
         "version": llm_verifier.__version__,
-        **llm_verifier.token_usage(),
+        **{name: llm_verifier.token_usage()[name] for name in ("calls", "input_tokens", "output_tokens")},
     }
     print(json.dumps(report))
 

@@ -164,9 +164,10 @@ async def memory(rig, plan):
 
 
 async def peer(rig, plan):
-    """Two of its views under every criterion, all at once. It generates an analysis for each verdict."""
+    """Four of its views under every criterion, at once: about its default concurrency."""
     server, group = await rig.vllm(), rig.fresh(plan.reference)
-    job = {"url": f"{server.url}/v1", "key": server.key, "model": rig.model, "views": [(0, 1), (1, 2)], **vars(group)}
+    views = [(first, (first + 1) % plan.reference.group) for first in range(4)]
+    job = {"url": f"{server.url}/v1", "key": server.key, "model": rig.model, "views": views, **vars(group)}
     command = [plan.peer_python, "-P", Path(__file__).with_name("peer.py")]
     report = json.loads(subprocess.check_output(command, input=json.dumps(job), text=True))
     yield "llm-verifier", report | {"seconds": report["sample_seconds"] * report["views"] / report["sample_views"]}
