@@ -37,3 +37,12 @@ def redis_server(tmp_path_factory):
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+async def api(tmp_path):
+    """The service in the test's own process, on a fake judge."""
+    from tests.inprocess import running  # The verl and OpenRLHF environments cannot import the service.
+
+    async with running(tmp_path / "rcrl.db") as api:
+        yield api

@@ -21,7 +21,7 @@ from rcrl_client import (
     connection,
 )
 from rcrl_client.client import CHUNK_GROUPS
-from tests.inprocess import GROUP, running
+from tests.inprocess import GROUP
 
 pytestmark = pytest.mark.anyio
 
@@ -42,12 +42,6 @@ class Flaky(httpx.ASGITransport):
         if mishap:  # The work was done, and the reply lost.
             raise mishap
         return response
-
-
-@pytest.fixture
-async def api(tmp_path):
-    async with running(tmp_path / "db") as api:
-        yield api
 
 
 @pytest.fixture

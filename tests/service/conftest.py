@@ -5,12 +5,6 @@ from tests.inprocess import running
 
 
 @pytest.fixture
-async def api(tmp_path):
-    async with running(tmp_path / "rcrl.db") as api:
-        yield api
-
-
-@pytest.fixture
 def empty_redis(redis_server):
     with redis.Redis.from_url(redis_server.url) as connection:
         connection.flushall()
