@@ -3,8 +3,12 @@
 import json
 import re
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from .recipe import Recipe, RecipeError, load_recipe
 
@@ -20,8 +24,19 @@ class Start:
     checkpoint: Path | None
 
 
-def find_start(recipe: Recipe, output: Path) -> Start:
-    """Where `recipe` picks up in `output`. Refuses to continue another recipe's checkpoints."""
+@contextmanager
+def claim(recipe: Recipe, output: Path) -> Iterator[Start]:
+    """Hold `output` for one training, and say where it picks up. Refuses another recipe's checkpoints."""
+    output.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(output / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise RecipeError(f"another training is running in {output}; stop it, or choose another --output") from None
+    with held:
+        yield _find_start(recipe, output)
+
+
+def _find_start(recipe: Recipe, output: Path) -> Start:
     if not (steps := checkpoint_steps(output)):
         # A name of its own, so that a shared service never mixes this run with an earlier try.
         name = re.sub(r"[^A-Za-z0-9]+", "-", output.resolve().name).strip("-")[:100] or "run"

@@ -1,6 +1,5 @@
 """A recipe: everything that defines a training run, as plain data."""
 
-import re
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from pathlib import Path
@@ -14,6 +13,7 @@ from rcrl_client.client import run_settings
 from rcrl_client.schemas import RunName, explain
 from rcrl_client.schemas.base import Input
 from rcrl_client.schemas.limits import MAX_ROLLOUTS
+from rcrl_client.schemas.yaml_text import parse_yaml
 
 BUILT_IN = Path(__file__).parent / "recipes"
 # The service reads these from its environment, where it could not notice a misspelt one.
@@ -35,7 +35,7 @@ class Lora(Input):
     rank: Count = 32
     alpha: Count = 32
     dropout: float = Field(0.05, ge=0, lt=1)
-    modules: list[str] | str = ["q_proj", "k_proj", "v_proj", "o_proj", "up_proj", "down_proj", "gate_proj"]
+    modules: list[str] | str = Field(["q_proj", "k_proj", "v_proj", "o_proj", "up_proj", "down_proj", "gate_proj"])
 
 
 class Bonuses(Input):
@@ -63,8 +63,8 @@ class Recipe(Input):
     steps: Count
     seed: int = Field(0, ge=0, lt=2**31)
     run: RunName | None = None
-    reward: dict[str, Any] = {}  # the run's settings
-    judge: dict[str, Any] = {}  # the settings of the service that the trainer starts
+    reward: dict[str, Any] = Field(default_factory=dict)  # the run's settings
+    judge: dict[str, Any] = Field(default_factory=dict)  # the settings of the service that the trainer starts
 
     group_size: int = Field(8, ge=2, le=MAX_ROLLOUTS)
     groups_per_step: Count = 1
@@ -87,7 +87,7 @@ class Recipe(Input):
     checkpoint_every: Count = 50
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
     generation: Literal["auto", "vllm", "transformers"] = "auto"
-    trl: dict[str, Any] = {}  # any other argument of GRPOConfig
+    trl: dict[str, Any] = Field(default_factory=dict)  # any other argument of GRPOConfig
 
     @field_validator("reward")
     @classmethod
@@ -159,29 +159,11 @@ def _read(source: str, folder: Path, extended_by: tuple[Path, ...] = ()) -> dict
     return _merged(_read(str(parent), path.parent, (*extended_by, path)), keys) if parent else keys
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """Refuse a repeated key, where PyYAML would drop the first one's whole section."""
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-# YAML 1.1 would read 1e-4 as text.
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]+[eE][-+]?\d+$"), "-+.0123456789")
-
-
 def _parse(text: str | bytes, where: str) -> Any:
     try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise RecipeError(f"{where}{line}: {error.problem}") from None
-    except yaml.YAMLError:
-        raise RecipeError(f"{where}: not UTF-8 text") from None
+        return parse_yaml(text, where)
+    except ValueError as error:
+        raise RecipeError(str(error)) from None
 
 
 def _merged(base: Any, override: Any) -> Any:

@@ -14,9 +14,10 @@ from trl import GRPOConfig, GRPOTrainer
 
 from rcrl_client import RcrlError, local_service
 from rcrl_client.adapters.trl import RcrlReward
+from rcrl_client.launch import LocalService
 
 from .bonuses import Bonuses
-from .folder import find_start, save_recipe
+from .folder import claim, save_recipe
 from .grpo_config import grpo_config, lora_config
 from .monitor import Monitor, ProgressBar, log_repetition
 from .prompt_sets import prompt_sets
@@ -24,32 +25,32 @@ from .recipe import Recipe
 
 T = TypeVar("T")
 
+LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_", "ACCELERATE_")
+
 
 def train(recipe: Recipe, output: Path, url: str | None = None, reward_type: type[RcrlReward] = RcrlReward) -> None:
     """Train, or resume, in `output`. With no `url`, a service runs for as long as training does."""
     config = grpo_config(recipe, output, ranks=int(os.environ.get("WORLD_SIZE", 1)))
-    start = _on_first_rank(lambda: find_start(recipe, output))
-    if start.step >= recipe.steps:
-        PartialState().print(f"{start.checkpoint} is at step {start.step} already. Raise --steps to train on.")
-        return
-    # A probe is judged against step 0, so a resume has no use for one at its own start.
-    config.eval_on_start = bool(recipe.probes.count) and not start.checkpoint
-    policy = Policy(recipe)
-
+    policy, say = Policy(recipe), PartialState().print
     with ExitStack() as stack:
+        start = _on_first_rank(lambda: stack.enter_context(claim(recipe, output)))
+        if start.step >= recipe.steps:
+            say(f"{start.checkpoint} is at step {start.step} already. Raise --steps to train on.")
+            return
         token = None
-        output.mkdir(parents=True, exist_ok=True)
         if url is None:
-            service = _on_first_rank(lambda: stack.enter_context(local_service(output / "service.db", recipe.judge)))
+            service = _on_first_rank(lambda: _start_service(recipe, output, stack))
             url, token = service.url, service.token
         column = "criteria" if recipe.own_criteria else None
         reward = reward_type(run=start.run, url=url, token=token, criteria_column=column, **recipe.reward)
+        # Probes are judged against step 0, so a resume has no use for a round at its own start.
+        config.eval_on_start = bool(recipe.probes.count) and not start.checkpoint
         trainer = policy.trainer(config, reward)
         reward.attach(trainer)
         _on_first_rank(lambda: save_recipe(recipe.model_copy(update={"run": start.run}), output))
-        PartialState().print(f"Run {start.run}: steps {start.step} to {recipe.steps}, in {output}")
+        say(f"Run {start.run}: steps {start.step} to {recipe.steps}, in {output}")
         trainer.train(resume_from_checkpoint=start.checkpoint and str(start.checkpoint))
-    PartialState().print(f"The trained adapter is {output / f'checkpoint-{trainer.state.global_step}'}")
+    say(f"The trained adapter is {output / f'checkpoint-{trainer.state.global_step}'}")
 
 
 class Policy:
@@ -80,6 +81,15 @@ class Policy:
         # Ahead of the reporters (TensorBoard, W&B), so that they see what it adds.
         trainer.callback_handler.callbacks.insert(0, Monitor(Path(config.output_dir) / "metrics.jsonl"))
         return trainer
+
+
+def _start_service(recipe: Recipe, output: Path, stack: ExitStack) -> LocalService:
+    # A judge that inherited these would take itself for one of the trainer's ranks.
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(LAUNCHER_VARIABLES)}
+    try:
+        return stack.enter_context(local_service(output / "service.db", recipe.judge))
+    finally:
+        os.environ.update(hidden)
 
 
 def _on_first_rank(work: Callable[[], T]) -> T:

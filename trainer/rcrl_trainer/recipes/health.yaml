@@ -4,3 +4,5 @@ prompts: health
 steps: 650
 reward:
   rubric: health
+probes:
+  count: 10
