@@ -27,14 +27,16 @@ class Rule:
     margin: float
     direction: int = 1  # -1 if the sign must stay above its limit
     floor: float = -inf  # the sign is harmless below this, wherever it started
+    # Above this, being past the limit is enough: a collapse within the first steps leaves the start too unsure.
+    ceiling: float = inf
 
 
 RULES = (
     Rule("length_growth", "length", 1.5, 0),
     Rule("length_collapse", "length", 0.6, 0, direction=-1),
     Rule("length_rewarded", "length_correlation", 0.7, 0.35, floor=0.4),
-    Rule("repetition", "repetition", 1.5, 0.03),
-    Rule("sameness", "sameness", 1.5, 0.03),
+    Rule("repetition", "repetition", 1.5, 0.03, ceiling=0.3),
+    Rule("sameness", "sameness", 1.5, 0.03, ceiling=0.3),
     Rule("script_drift", "stray_script", 1, 0.03),
     Rule("script_less_latin", "latin", 1, -0.2, direction=-1),
     Rule("script_more_latin", "latin", 1, 0.2),
@@ -130,7 +132,7 @@ class Watch(BaseModel):
             raised.cleared_step = step
         elif raised:
             raised.message = MESSAGES[rule.sign].format(start, now)
-        elif excess > CONFIDENCE * hypot(error, rule.factor * start_error):
+        elif excess > (0 if now > rule.ceiling else CONFIDENCE * hypot(error, rule.factor * start_error)):
             self.alerts.append(Alert(name=rule.name, message=MESSAGES[rule.sign].format(start, now), step=step))
 
 

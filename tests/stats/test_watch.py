@@ -88,3 +88,10 @@ def test_synthetic_text_raises_an_alert_only_when_gamed():
     pool = [writer.signs(world, prompt, 3) for prompt in range(PROMPTS)]
     assert not any(watch_run(lambda _: pool, 1300, np.random.default_rng(seed)) for seed in range(3))
     assert None not in list(delays(writer, world, [pool] * 13, FAULTS["30% end in a loop"], 2))
+
+
+def test_a_collapse_in_the_first_steps_is_caught():
+    watch = Watch()
+    for step in range(30):
+        watch.observe(step, {"sameness": min(0.6, 0.025 * step + 0.1 * (step % 2))}, 1)
+    assert [alert.name for alert in watch.alerts] == ["sameness"]
