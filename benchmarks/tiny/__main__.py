@@ -1,4 +1,4 @@
-"""Check the judge, train `tiny` on two seeds and as a control, and measure each on held-out prompts.
+"""Check the judge, train `tiny` on two seeds and as four controls, and measure each on held-out prompts.
 
 The same command picks up where it stopped. Its last line is JSON, and it exits with 1 if a claim fails.
 """
@@ -20,6 +20,7 @@ from .plot import plot
 from .runs import train_control, train_seed
 
 SEEDS = {"seed-0": 0, "seed-1": 1}
+CONTROLS = {f"control-{seed}": seed for seed in range(4)}
 ROLLOUTS_PER_PROMPT = 4
 
 
@@ -53,7 +54,7 @@ def measure(run, steps, recipe, output):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tiny", description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("runs/tiny-benchmark"))
-    parser.add_argument("--only", choices=["check", *SEEDS, "control"], help="do this part alone")
+    parser.add_argument("--only", choices=["check", *SEEDS, *CONTROLS], help="do this part alone")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override the recipe")
     options = parser.parse_args()
     output, overrides = options.output, parse_overrides(options.set)
@@ -70,18 +71,19 @@ def main():
             print(json.dumps(check))
             sys.exit(0 if options.only else "The judge does not follow every criterion, so training would be wasted.")
     curves = {}
-    for run in [options.only] if options.only else [*SEEDS, "control"]:
+    for run in [options.only] if options.only else [*SEEDS, *CONTROLS]:
+        seeded = load_recipe("tiny", [*overrides, {"seed": (SEEDS | CONTROLS)[run]}])
         if run in SEEDS:
-            train_seed(load_recipe("tiny", [*overrides, {"seed": SEEDS[run]}]), output / run)
+            train_seed(seeded, output / run)
         else:
-            train_control(recipe, output / run, output / "seed-0")
+            train_control(seeded, output / run, output / f"seed-{seeded.seed % len(SEEDS)}")
         curves[run] = measure(run, steps, recipe, output)
     if options.only:
         print(json.dumps(curves))
         return
 
     claims = {run: findings(curves[run], boundary, end) for run in SEEDS}
-    claims["control"] = {"no_rise": not any_rise(curves["control"], boundary, end)}
+    claims |= {run: {"no_rise": not any_rise(curves[run], boundary, end)} for run in CONTROLS}
     learned = all(held for run in claims.values() for held in run.values())
     plot(curves, recipe.reward["rubric"], boundary, output / "tiny.png")
     print(json.dumps({"learned": learned, "claims": claims, "judge_check": check, "curves": curves}))
