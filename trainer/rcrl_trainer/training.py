@@ -1,5 +1,6 @@
 """One training run, from its recipe to its last checkpoint."""
 
+import gc
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -31,6 +32,15 @@ LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "M
 def train(recipe: Recipe, output: Path, url: str | None = None, reward_type: type[RcrlReward] = RcrlReward) -> None:
     """Train, or resume, in `output`. With no `url`, a service runs for as long as training does."""
     config = grpo_config(recipe, output, ranks=int(os.environ.get("WORLD_SIZE", 1)))
+    _train(recipe, config, url, reward_type)
+    # A rank that exits with its process group alive can abort, and the launcher then reports a failed run.
+    PartialState().wait_for_everyone()
+    gc.collect()  # The trainer holds the group too, in a reference cycle.
+    PartialState().destroy_process_group()
+
+
+def _train(recipe: Recipe, config: GRPOConfig, url: str | None, reward_type: type[RcrlReward]) -> None:
+    output = Path(config.output_dir)
     policy, say = Policy(recipe), PartialState().print
     with ExitStack() as stack:
         start = _on_first_rank(lambda: stack.enter_context(claim(recipe, output)))
