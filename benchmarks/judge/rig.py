@@ -95,7 +95,7 @@ class Rig(AsyncExitStack):
 
 
 async def timed(work):
-    await asyncio.sleep(0.2)  # an engine's threads spin for a moment after its last work
+    await asyncio.sleep(1.2)  # vLLM's worker spins on a core for a second after its last step
     start = time.perf_counter()
     result = await work
     return time.perf_counter() - start, result
