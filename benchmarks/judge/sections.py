@@ -150,13 +150,13 @@ async def large_group(rig, plan):
 
 
 async def memory(rig, plan):
-    """The most that a new service's whole process has held, after each of ever larger groups."""
+    """The most that a new service's whole process has held, after the smallest group and then the largest."""
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(rig.model))
     yield "weights", {"gb": 2 * model.num_parameters() / 1e9}
     async with Rig(rig.model, None, "") as own:
         status = Path(f"/proc/{(await own.service('local')).process.pid}/status")
-        for size in plan.groups:
+        for size in sorted({min(plan.groups), max(plan.groups)}):
             shape = Shape(size, max(plan.lengths), plan.reference.criteria)
             elapsed, result = await own.score("local", own.fresh(shape))
             peak = int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024

@@ -37,8 +37,8 @@ def pick_dtype(name: str, device: torch.device) -> torch.dtype:
 
 def bound_kernel_caches() -> None:
     """torch and oneDNN each keep kernels for 1,024 shapes, some 2 GB in a long run. They read these on first use."""
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "512")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
 
 
 def reuse_freed_memory() -> None:

@@ -17,7 +17,7 @@ from reward_service.engines.local.slots import Slots
 
 MIN_BATCH = 16
 MIN_CONTEXT = 256
-PREFIX_TOKENS = 32_768  # the most that the pool holds for later calls, beyond one whole context
+PREFIX_TOKENS = 8192  # the most that the pool holds for later calls, beyond one whole context
 CALM_BATCHES = 32  # after this many without running out of memory, a shrunken batch doubles again
 
 
