@@ -31,7 +31,11 @@ def parse():
     add("--model", default=SMALL_MODEL)
     add("--large-model", default=CPU_MODEL)
     add("--vllm-python", default=os.environ.get("RCRL_TEST_VLLM_PYTHON", ".venvs/vllm/bin/python"))
-    add("--vllm-args", default="--no-enforce-eager", help="added to those that `rcrl serve --engine vllm` starts it with")
+    add(
+        "--vllm-args",
+        default="--no-enforce-eager",
+        help="added to those that `rcrl serve --engine vllm` starts it with",
+    )
     add("--peer-python", default=".venvs/peer/bin/python")
     add("--output", type=Path, help="a JSON file, rewritten after each result; what else it holds is kept")
     add("--plot", type=Path, help="a PNG file")
