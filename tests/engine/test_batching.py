@@ -23,6 +23,7 @@ class Watched:
 
     def __init__(self, engine):
         self.gate, self.entered, self.batches, self.jobs = threading.Event(), threading.Event(), [], []
+        self.closes_after = None  # the gate shuts again once a call of this many prompts is answered
         self._engine = engine
 
     def __getattr__(self, name):
@@ -35,6 +36,9 @@ class Watched:
         self.jobs += [job for job in jobs if job not in self.jobs]
         self._engine.step(jobs, pulse)
         self.batches.append([job for job, path in zip(jobs, before, strict=True) if job.path is not path])
+        if any(job.done and len(job) == self.closes_after for job in jobs):
+            self.closes_after = None
+            self.gate.clear()
 
 
 @asynccontextmanager
@@ -90,9 +94,9 @@ def test_calls_that_do_not_fit_together_wait_their_turn(monkeypatch):
 def test_a_small_call_passes_a_large_one_and_a_cancelled_call_stops():
     async def run():
         async with queued((group(**LARGE), LABELS), (group(1), LABELS)) as (watched, batched, (large, small)):
+            watched.closes_after = len(group(1))
             watched.gate.set()
             assert_right(await small, group(1))
-            watched.gate.clear()
             assert not large.done()
             large.cancel()
             await asyncio.wait([large])
