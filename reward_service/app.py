@@ -1,13 +1,12 @@
 """Wire the judge, the store and the routes together, and serve them."""
 
-import logging
 import os
 import signal
 import socket
 import sys
 import threading
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import structlog
 import uvicorn
@@ -20,6 +19,7 @@ from .judge.base import Judge
 from .judge.check import require_sound
 from .judge.config import JudgeConfig
 from .judge.loading import open_judge
+from .logs import configure_logs
 from .scoring.scorer import Scorer
 from .settings import Settings
 from .store.opening import open_backend
@@ -59,7 +59,7 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
 
 async def serve(settings: Settings, judge: Judge | None = None) -> None:
     """Serve until SIGTERM or SIGINT, and then finish the requests in progress."""
-    _configure_logs(settings.log_level)
+    configure_logs(settings.log_level)
     # uvicorn raises the signal again once it has drained. As an exit, that still closes the judge and the store.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if settings.exit_with_parent:
@@ -98,26 +98,3 @@ def _stop_when_stdin_closes() -> None:
     while os.read(0, 1024):
         pass
     os.kill(os.getpid(), signal.SIGTERM)
-
-
-def _configure_logs(level: str) -> None:
-    structlog.configure(
-        processors=[
-            structlog.contextvars.merge_contextvars,
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("iso"),
-            structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer(),
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
-        logger_factory=lambda *_: _Stderr(),
-        cache_logger_on_first_use=True,
-    )
-
-
-class _Stderr:
-    def write(self, line: str) -> None:
-        # A full disk or a closed pipe under the log must not fail a request.
-        with suppress(OSError):
-            os.write(2, f"{line}\n".encode(errors="replace"))
-
-    debug = info = warning = error = write

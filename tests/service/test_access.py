@@ -80,6 +80,8 @@ async def test_metrics_and_readiness(api):
 def test_logs_are_json_with_request_ids_and_hold_no_secret(service):
     headers = {"Authorization": f"Bearer {service.token}"}
     group = GROUP | {"split": "eval", "prompt": "private words", "completions": ["private words", "other"]}
+    service.engine.control(fault="nan", times=1)  # The engines log through the standard library.
+    assert httpx.post(f"{service.url}/score_group", json=group, headers=headers).status_code == 503
     replies = [
         httpx.post(f"{service.url}/score_group", json=group | change, headers=headers | {"X-Request-ID": id})
         for id, change in [("trace-1", {}), ("a b", {"step": "private words"}), ("trace-2", {"run": "absent"})]
@@ -90,4 +92,5 @@ def test_logs_are_json_with_request_ids_and_hold_no_secret(service):
     log = service.log.read_text()
     logged = {line.get("request_id"): line for line in map(json.loads, log.splitlines())}
     assert [logged[reply.headers["x-request-id"]]["status"] for reply in replies] == [200, 422, 404]
+    assert "An engine server failed" in log
     assert not any(secret in log for secret in ("private words", service.token, "a b"))
