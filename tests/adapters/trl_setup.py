@@ -1,10 +1,12 @@
 """A real GRPOTrainer on the tiny policy. As a script, it is one rank of the two-process test."""
 
+import gc
 import json
 import os
 import sys
 from pathlib import Path
 
+from accelerate import PartialState
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
@@ -74,3 +76,7 @@ def one_rank(folder):
 
 if __name__ == "__main__":
     one_rank(sys.argv[1])
+    # A rank that exits with its process group alive can abort. The trainer holds the group too, in a cycle.
+    PartialState().wait_for_everyone()
+    gc.collect()
+    PartialState().destroy_process_group()
