@@ -5,13 +5,14 @@ from importlib.util import find_spec
 _MODULES = {
     "server": ("typer", "rich", "fastapi", "uvicorn", "pydantic_settings", "structlog", "prometheus_client", "numpy"),
     "local": ("torch", "transformers"),
+    "vllm": ("transformers", "jinja2"),
     "train": ("typer", "trl", "peft", "datasets", "matplotlib"),
 }
 
 
-def require_extra(extra: str, command: str) -> None:
+def require_extra(extra: str, command: str, error: type[BaseException] = SystemExit) -> None:
     if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
-        raise SystemExit(
+        raise error(
             f"{command} needs the `{extra}` extra ({missing[0]} is missing). "
             f"In a clone of rcrl, run: pip install '.[{extra}]'"
         )

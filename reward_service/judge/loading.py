@@ -5,9 +5,9 @@ import shlex
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from importlib.util import find_spec
 from typing import Any
 
+from rcrl_client.extras import require_extra
 from reward_service.engines import vllm_process
 from reward_service.engines.base import EngineError
 from reward_service.engines.fleet import Fleet
@@ -47,7 +47,7 @@ def _reject_unused(config: JudgeConfig) -> None:
 
 
 async def _open_local(config: JudgeConfig, stack: AsyncExitStack) -> Judge:
-    _require("local", "torch", "transformers")
+    require_extra("local", "This engine", StartupError)
     from reward_service.engines.local import LocalEngine, pick_device
 
     from .batching import BatchedEngine
@@ -62,7 +62,7 @@ async def _open_local(config: JudgeConfig, stack: AsyncExitStack) -> Judge:
 
 
 async def _open_vllm(config: JudgeConfig, stack: AsyncExitStack) -> Judge:
-    _require("vllm", "transformers", "jinja2")
+    require_extra("vllm", "This engine", StartupError)
     fleet = await (_connect(config, stack) if config.engine_url else _start_vllm(config, stack))
     engine = VllmEngine(fleet)
     name, weights = fleet.served.name, fleet.served.root or fleet.served.name
@@ -114,11 +114,3 @@ def _load_tokenizer(name: str, option: str) -> Any:
         raise StartupError(
             f"Cannot load the tokenizer of {name}: {cause} Give {option} a Hugging Face name or a model's folder."
         ) from error
-
-
-def _require(extra: str, *modules: str) -> None:
-    if missing := [module for module in modules if find_spec(module) is None]:
-        raise StartupError(
-            f"This engine needs the `{extra}` extra ({missing[0]} is missing). "
-            f"In a clone of rcrl, run: pip install '.[{extra}]'"
-        )
