@@ -8,6 +8,7 @@ import torch
 
 from reward_service.engines.local.lanes import Lanes, lane_count
 from reward_service.engines.local.linear import Linear
+from reward_service.engines.local.operations import has_simd, simd
 
 
 def tree_flops(config, prompts):
@@ -28,7 +29,7 @@ def tree_flops(config, prompts):
 
 @torch.inference_mode()
 def matmul_peak(device, dtype, seconds=0.4):
-    """FLOP/s: the best over shapes, over plain and packed weights, and over the ways to use the cores."""
+    """FLOP/s: the best over shapes, over torch's, oneDNN's and our kernels, and over the ways to use the cores."""
     shapes = [(8192, 8192, 8192)] if device.type == "cuda" else [(512, 576, 1536), (512, 2048, 2048), (2048,) * 3]
     best = 0
     for lanes in {1, lane_count(device)}:
@@ -36,7 +37,7 @@ def matmul_peak(device, dtype, seconds=0.4):
         for rows, inner, columns in shapes:
             layer = torch.nn.Linear(inner, columns, bias=False, device=device, dtype=dtype)
             x = torch.randn(rows, inner, device=device, dtype=dtype)
-            for product in (layer, Linear(layer)):
+            for product in (layer, Linear(layer), *([simd().linear(layer)] if has_simd(layer.weight) else [])):
                 rates = team.run(_rate, [(product, x, seconds)] * lanes)
                 best = max(best, 2 * rows * inner * columns * sum(rates))
     return best

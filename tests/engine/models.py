@@ -27,12 +27,12 @@ SIZES = {
 }
 
 
-def tiny_model(kind="llama", **settings):
+def tiny_model(kind="llama", spread=0.2, **settings):
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **SIZES | settings), dtype=torch.float32)
     # A fresh model has zero biases, unit norms and flat attention, behind which a mistake would hide.
     for weight in model.requires_grad_(False).parameters():
-        weight.add_(0.2 * torch.randn_like(weight))
+        weight.add_(spread * torch.randn_like(weight))
     return model.eval()
 
 
@@ -68,3 +68,14 @@ def group(seed=0, size=3, length=20, criteria=2):
     rollouts = [(1 + index, *segment(random, length - 1)) for index in range(size)]
     leaves = [(7, 7, 1 + index, *segment(random, 3)) for index in range(criteria)]
     return [(head, a, b, leaf) for a in rollouts for b in rollouts if a != b for leaf in leaves]
+
+
+def random_trees(scale=1):
+    """Four calls, with duplicates, prefixes and empty segments."""
+    random = np.random.default_rng(1)
+    parts = [segment(random, length) for length in (1, 2, 9 * scale, 16 * scale, 16 * scale)]
+    parts += [(), parts[2][:4], parts[3][:5] + parts[2]]
+    for _ in range(4):
+        choices = [[random.integers(3), *random.integers(8, size=random.integers(5))] for _ in range(16)]
+        prompts = [tuple(parts[index] for index in choice) for choice in choices]
+        yield prompts + prompts[:2]

@@ -14,6 +14,7 @@ from reward_service.engines.local.attention import Window
 from reward_service.engines.local.batch import deal, walk
 from reward_service.engines.local.decoder import Decoder
 from reward_service.engines.local.hardware import pick_dtype
+from reward_service.engines.local.operations import TORCH
 from reward_service.engines.local.slots import Slots
 from tests.engine.models import LABELS, SIZES, VOCABULARY, engine_for, group, llama, reference, tiny_model
 
@@ -86,7 +87,7 @@ def test_the_gpus_forward_never_reads_a_value_back():
     job = engine_for(llama()).start(group(), LABELS)
     (blocks,) = deal([walk(job, Slots(999), np.arange(999))], 1, 64, 16, 0)
     with torch.inference_mode():
-        decoder = Decoder(tiny_model("qwen3", head_dim=16).to("meta", torch.bfloat16), 999)
+        decoder = Decoder(tiny_model("qwen3", head_dim=16).to("meta", torch.bfloat16), 999, TORCH)
         assert decoder(blocks, LABELS, lambda: None).shape == (len(job), 2)
 
 

@@ -5,9 +5,19 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from reward_service.engines.local import LocalEngine, decoder
+from reward_service.engines.local import LocalEngine, operations
 from reward_service.engines.local.attention import Window
-from tests.engine.models import LABELS, VOCABULARY, engine_for, group, llama, reference, resize, segment, tiny_model
+from tests.engine.models import (
+    LABELS,
+    VOCABULARY,
+    engine_for,
+    group,
+    llama,
+    random_trees,
+    reference,
+    resize,
+    tiny_model,
+)
 from tests.processes import SMALL_MODEL
 
 ROPE = {"rope_theta": 10_000.0, "factor": 4.0}
@@ -54,20 +64,15 @@ def test_every_architecture_matches_its_own_forward(forward, kind, settings):
     ],
 )
 def test_random_trees_match_however_they_are_cut(monkeypatch, on_cpu, sizes):
-    """With duplicates, prefixes, empty segments and evictions. Not `on_cpu`, it is the code that CUDA runs."""
+    """With evictions. Not `on_cpu`, it is the code that CUDA runs."""
     resize(monkeypatch, **sizes)
     if not on_cpu:
-        monkeypatch.setattr(decoder, "packable", lambda _: False)
+        monkeypatch.setattr(operations, "packable", lambda _: False)
         monkeypatch.setattr("reward_service.engines.local.linear.packable", lambda _: False)
     engine = engine_for(llama())
     assert engine.forward.name == "tree"
-    random = np.random.default_rng(1)
-    parts = [segment(random, length) for length in (1, 2, 9, 16, 16)]
-    parts += [(), parts[2][:4], parts[3][:5] + parts[2]]
-    for _ in range(4):
-        choices = [[random.integers(3), *random.integers(8, size=random.integers(5))] for _ in range(16)]
-        prompts = [tuple(parts[index] for index in choice) for choice in choices]
-        assert_exact(engine, llama(), prompts + prompts[:2])
+    for prompts in random_trees():
+        assert_exact(engine, llama(), prompts)
 
 
 def test_a_shared_token_is_computed_once_and_a_later_call_reuses_the_first_rollouts():

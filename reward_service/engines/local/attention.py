@@ -25,9 +25,7 @@ class Window:
     """What one block reads from a pool [2, kv heads, slots, head size]. Built once a batch and used in each layer."""
 
     def __init__(self, block: Block, pool: Tensor, multiple: int) -> None:
-        slots, self._places, self._owners, self._positions = (
-            upload(array, pool.device) for array in block.visibility(multiple)
-        )
+        slots, self._first, self._end = upload(block.visibility(multiple), pool.device)
         self.rows, self.keys = block.rows, len(slots)
         self._chain = len(block.branches[0].path) == self.keys and len(block.branches) == 1
         self._dtype = pool.dtype
@@ -35,7 +33,8 @@ class Window:
 
     def visible(self) -> Tensor:
         """[rows, keys]"""
-        return self._places[self._owners] <= self._positions[:, None]
+        rows = torch.arange(self.rows, device=self._first.device)[:, None]
+        return (rows >= self._first) & (rows < self._end)
 
     def gather(self, pool: Tensor) -> Tensor:
         """[2, kv heads, keys, head size]"""

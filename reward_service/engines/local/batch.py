@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from reward_service.engines.local.job import Ints, Job, Path
+from reward_service.engines.local.job import ROOT, Ints, Job, Path
 from reward_service.engines.local.slots import Slots
 
 
@@ -51,24 +50,27 @@ class Block:
         self.branches = branches
         self.rows = sum(map(len, branches))
 
-    def visibility(self, multiple: int) -> tuple[NDArray[np.integer], ...]:
-        """Row r sees key k if `places[branch[r], k] <= position[r]`.
+    def visibility(self, multiple: int) -> Ints:
+        """[3, keys]: each key's slot, the first row that sees it, and the row after the last.
 
-        Returns the keys' slots, padded to a `multiple` with keys that no row sees, then places, branch and position.
+        Rows are in depth-first order, so those that see a key are neighbours. The keys are padded to a `multiple`
+        with keys that no row sees.
         """
-        keys = self.branches[0].path.slots
-        column = np.full(max(branch.path.slots.max() for branch in self.branches) + 1, -1)
-        column[keys] = np.arange(len(keys))
-        for branch in self.branches[1:]:
-            new = branch.path.slots[column[branch.path.slots] < 0]
-            column[new] = len(keys) + np.arange(len(new))
-            keys = np.concatenate([keys, new])
-        keys = np.concatenate([keys, np.full(-len(keys) % multiple, keys[0])])
-        places = np.full((len(self.branches), len(keys)), np.iinfo(np.int32).max, np.int32)
-        for row, branch in zip(places, self.branches, strict=True):
-            row[column[branch.path.slots]] = np.arange(len(branch.path))
-        owners = np.repeat(np.arange(len(self.branches)), [len(branch) for branch in self.branches])
-        return keys, places, owners, np.concatenate([branch.positions for branch in self.branches])
+        parts, trail = [], np.empty(0, np.int64)  # `trail` is the keys on the previous branch's path
+        ends, previous, row, count = [], ROOT, 0, 0
+        for branch in self.branches:
+            shared = min(previous.shared_with(branch.path.tokens), branch.start)
+            new = np.arange(shared, len(branch.path))
+            parts.append((branch.path.slots[shared:], row + np.maximum(new - branch.start, 0)))
+            ends.append((trail[shared:], row))
+            trail = np.concatenate([trail[:shared], count + new - shared])
+            previous, row, count = branch.path, row + len(branch), count + len(new)
+        seen = np.zeros((3, count + -count % multiple), np.int64)
+        seen[:2, :count] = np.concatenate(parts, axis=1)
+        for keys, end in (*ends, (trail, row)):
+            seen[2, keys] = end
+        seen[0, count:] = seen[0, 0]  # a slot that is not in use may hold NaN
+        return seen
 
 
 def deal(walks: Sequence[Sequence[Branch]], lanes: int, rows: int, solo: float, key_cost: float) -> list[list[Block]]:

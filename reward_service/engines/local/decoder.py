@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import rms_norm
 
-from reward_service.engines.local.attention import FusedAttention, upload
+from reward_service.engines.local.attention import upload
 from reward_service.engines.local.batch import Block, Branch
 from reward_service.engines.local.head import normalised, with_exact_labels
-from reward_service.engines.local.linear import Linear, packable
-from reward_service.engines.local.tiled import TiledAttention
+from reward_service.engines.local.operations import Operations
 
 HEAD_ROWS = 64  # vocabulary-wide logits are made for this many rows at a time
 
@@ -30,53 +28,48 @@ def fits_tree(config: Any) -> bool:
     )
 
 
-class Norm:
-    def __init__(self, source: Any) -> None:
-        self._weight, self._epsilon = source.weight.clone(), source.variance_epsilon
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return rms_norm(x, self._weight.shape, self._weight, self._epsilon)
+def _norm(source: Any, operations: Operations) -> Callable[[Tensor], Tensor]:
+    weight, epsilon = source.weight.clone(), source.variance_epsilon
+    return lambda x: operations.rms_norm(x, weight, epsilon)
 
 
 class Layer:
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, operations: Operations) -> None:
         attention, mlp = source.self_attn, source.mlp
-        self._attention_norm, self._mlp_norm = Norm(source.input_layernorm), Norm(source.post_attention_layernorm)
-        self._qkv = Linear(attention.q_proj, attention.k_proj, attention.v_proj)
-        self._head_norms = (Norm(attention.q_norm), Norm(attention.k_norm)) if hasattr(attention, "q_norm") else None
-        self._out = Linear(attention.o_proj)
-        self._gate, self._up, self._down = Linear(mlp.gate_proj), Linear(mlp.up_proj), Linear(mlp.down_proj)
+        self._attention_norm = _norm(source.input_layernorm, operations)
+        self._qkv = operations.linear(attention.q_proj, attention.k_proj, attention.v_proj)
+        head_norms = (attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else ()
+        self._head_norms = [_norm(norm, operations) for norm in head_norms]
+        self._rotate_and_keep = operations.rotate_and_keep
+        self._out = operations.linear(attention.o_proj)
+        self._mlp_norm = _norm(source.post_attention_layernorm, operations)
+        self._gated, self._down = operations.gated(mlp.gate_proj, mlp.up_proj), operations.linear(mlp.down_proj)
 
     def project(self, x: Tensor, cos: Tensor, sin: Tensor, slots: Tensor, pool: Tensor) -> Tensor:
         """Write the rows' K/V to the pool, and return their queries [rows, kv heads, group, head size]."""
         _, kv_heads, _, size = pool.shape
         qkv = self._qkv(self._attention_norm(x)).unflatten(1, (-1, size))
         queries, keys = qkv[:, : -2 * kv_heads], qkv[:, -2 * kv_heads : -kv_heads]
-        if self._head_norms:
-            for heads, norm in zip((queries, keys), self._head_norms, strict=True):
-                heads.copy_(norm(heads))
-        turning = qkv[:, :-kv_heads]
-        swapped = turning.roll(size // 2, -1)
-        turning.mul_(cos).addcmul_(swapped, sin)
-        pool.flatten(0, 1).transpose(0, 1).index_put_((slots,), qkv[:, -2 * kv_heads :])
+        for heads, norm in zip((queries, keys), self._head_norms, strict=False):
+            heads.copy_(norm(heads))
+        self._rotate_and_keep(qkv, cos, sin, slots, pool)
         return torch.unflatten(queries, 1, (kv_heads, -1))
 
     def finish(self, x: Tensor, attended: Tensor) -> Tensor:
         x = self._out.plus(attended.flatten(1), x)
-        normed = self._mlp_norm(x)
-        return self._down.plus(self._up.times(normed, self._gate.silu(normed)), x)
+        return self._down.plus(self._gated(self._mlp_norm(x)), x)
 
 
 class Decoder:
-    def __init__(self, model: Any, slots: int) -> None:
+    def __init__(self, model: Any, slots: int, operations: Operations) -> None:
         """Takes the layers out of `model` one by one, so that the weights are never held twice."""
         body = model.model
         # While any weight points into the mapped checkpoint, all of the file counts as our memory.
         self._embedding, self._head = copy.deepcopy((body.embed_tokens, model.lm_head))
-        self._rotary, self._norm = body.rotary_emb, Norm(body.norm)
+        self._rotary, self._norm = body.rotary_emb, _norm(body.norm, operations)
         shape = (2, model.config.num_key_value_heads, slots, body.layers[0].self_attn.head_dim)
-        self._layers = [Layer(body.layers.pop(0)) for _ in range(len(body.layers))]
-        self._attention = TiledAttention if packable(self._head.weight) else FusedAttention
+        self._layers = [Layer(body.layers.pop(0), operations) for _ in range(len(body.layers))]
+        self._attention = operations.attention
         self._pools = [self._head.weight.new_empty(shape) for _ in self._layers]
 
     def __call__(self, blocks: Sequence[Block], labels: Sequence[int], meet: Callable[[], None]) -> Tensor:

@@ -1,6 +1,7 @@
 """Matrix products, with weights packed for oneDNN on a CPU that has it."""
 
 import platform
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -19,12 +20,17 @@ def packable(weight: Tensor) -> bool:
     return weight.dtype == torch.float32
 
 
+def stacked(parts: Sequence[nn.Linear]) -> tuple[Tensor, Tensor | None]:
+    """The weight and bias of several linear layers on the same input, as one."""
+    weight = torch.cat([part.weight for part in parts])
+    return weight, None if parts[0].bias is None else torch.cat([part.bias for part in parts])
+
+
 class Linear:
-    """Several linear layers on the same input, as one. oneDNN also applies what follows while a tile is in cache."""
+    """oneDNN also applies what follows while a tile is in cache."""
 
     def __init__(self, *parts: nn.Linear) -> None:
-        weight = torch.cat([part.weight for part in parts])
-        self._bias = None if parts[0].bias is None else torch.cat([part.bias for part in parts])
+        weight, self._bias = stacked(parts)
         self._packed = packable(weight)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 512) if self._packed else weight
 
@@ -48,3 +54,11 @@ class Linear:
     def _fused(x: Tensor, second: Tensor, *rest: object) -> Tensor:
         product: Tensor = torch.ops.mkldnn._linear_pointwise(x, second, *rest)
         return product
+
+
+class Gated:
+    def __init__(self, gate: nn.Linear, up: nn.Linear) -> None:
+        self._gate, self._up = Linear(gate), Linear(up)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._up.times(x, self._gate.silu(x))

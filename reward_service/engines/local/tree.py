@@ -13,6 +13,7 @@ from reward_service.engines.local.batch import Block, Branch, deal, walk
 from reward_service.engines.local.decoder import HEAD_ROWS, Decoder
 from reward_service.engines.local.job import Job
 from reward_service.engines.local.lanes import Lanes, lane_count
+from reward_service.engines.local.operations import choose
 from reward_service.engines.local.slots import Slots
 
 MIN_BATCH = 16
@@ -64,8 +65,9 @@ class TreeForward:
     def __init__(self, model: Any, sizes: Sizes) -> None:
         self.context_length = sizes.context
         self.slots = Slots(sizes.slots)
-        self._key_cost = _key_cost(model.model.layers[0])
-        self._decoder = Decoder(model, sizes.slots)
+        self.operations = choose(model)
+        self._key_cost = _key_cost(model.model.layers[0]) / self.operations.attention_rate
+        self._decoder = Decoder(model, sizes.slots, self.operations)
         self._lanes = Lanes(sizes.lanes)
         self._sizes = sizes
         self._batch = sizes.batch
@@ -116,5 +118,5 @@ class TreeForward:
 
 
 def _key_cost(layer: Any) -> float:
-    """Attention spends 4 FLOPs on each key and query channel, at about 0.6 of the rate of the 2 that a weight costs."""
-    return float(4 * layer.self_attn.q_proj.out_features / 0.6 / (2 * sum(part.numel() for part in layer.parameters())))
+    """Attention spends 4 FLOPs on each key and query channel, and a linear layer 2 on each weight."""
+    return float(4 * layer.self_attn.q_proj.out_features / (2 * sum(part.numel() for part in layer.parameters())))
