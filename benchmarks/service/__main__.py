@@ -33,7 +33,7 @@ _random, _steps = random.Random(0), count(1200)
 
 def group(size=8, words=500, **fields):
     """A new group at the last stage, so 13 criteria. Each is a step of its own, the costliest case for the store."""
-    rollouts = [" ".join(_random.choices(WORDS, k=words)) for _ in range(size)]
+    rollouts = [" ".join(_random.choices(WORDS.split(), k=words)) for _ in range(size)]
     return {"prompt": "Write a story.", "completions": rollouts, "step": next(_steps), **fields}
 
 

@@ -34,7 +34,7 @@ class Window:
     def visible(self) -> Tensor:
         """[rows, keys]"""
         rows = torch.arange(self.rows, device=self._first.device)[:, None]
-        return (rows >= self._first) & (rows < self._end)
+        return torch.logical_and(rows >= self._first, rows < self._end)
 
     def gather(self, pool: Tensor) -> Tensor:
         """[2, kv heads, keys, head size]"""
