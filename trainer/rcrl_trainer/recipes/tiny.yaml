@@ -1,13 +1,13 @@
 # A two-stage run that fits on two CPU cores.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 prompts: tiny
-steps: 24
+steps: 120
 judge:
   model: HuggingFaceTB/SmolLM2-1.7B-Instruct
 reward:
   mode: swiss
   swiss_rounds: 3
-  steps_per_stage: 6
+  steps_per_stage: 24
   rubric:
     - name: once
       description: begins with the words Once upon a time
@@ -19,15 +19,17 @@ group_size: 16
 batch_size: 16
 max_rollout_tokens: 14
 top_p: 1.0
-learning_rate: 2.0e-4
+# Adam takes full-sized steps on noise too. Small steps and a KL term keep the policy from drifting.
+learning_rate: 2.5e-5
+kl: 0.04
 lr_schedule: constant
 warmup_steps: 0
 lora:
   dropout: 0.0
 probes:
   count: 5
-  every: 6
-checkpoint_every: 6
+  every: 24
+checkpoint_every: 24
 trl:
   # Little momentum, so that the policy turns as soon as a stage opens.
   adam_beta1: 0.5
