@@ -12,6 +12,10 @@ from reward_service.engines.local.operations import has_simd, simd
 
 
 def tree_flops(config, prompts):
+    return sum(flops_by_stage(config, prompts).values())
+
+
+def flops_by_stage(config, prompts):
     """Only what the answers need: no masked score, and of the last layer only its K/V and the prompts' last tokens."""
     tokens = scores = 0
     previous = ()
@@ -22,9 +26,12 @@ def tree_flops(config, prompts):
         previous = prompt
     queries, kv = config.num_attention_heads * config.head_dim, 2 * config.num_key_value_heads * config.head_dim
     weights = config.hidden_size * (2 * queries + kv + 3 * config.intermediate_size)
-    whole_layers = (config.num_hidden_layers - 1) * (2 * weights * tokens + 4 * queries * scores)
-    last = 2 * config.hidden_size * (kv * tokens + config.vocab_size * len(prompts)) + 2 * weights * len(prompts)
-    return whole_layers + last
+    whole = config.num_hidden_layers - 1
+    return {
+        "linear": 2 * (whole * weights * tokens + config.hidden_size * kv * tokens + weights * len(prompts)),
+        "attention": 4 * whole * queries * scores,
+        "head": 2 * config.hidden_size * config.vocab_size * len(prompts),
+    }
 
 
 @torch.inference_mode()

@@ -13,8 +13,9 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from benchmarks.flops import matmul_peak, tree_flops
+from benchmarks.flops import flops_by_stage, matmul_peak
 from benchmarks.judge.rig import Rig, timed
+from benchmarks.judge.stages import stage_timers
 from benchmarks.judge.workload import Shape
 
 ENGINES = ("local", "vllm")
@@ -54,7 +55,7 @@ async def _flops(rig, group, views):
     case = await rig.case("local", group)
     first, second = case.slots
     prompts = [(case.head, first[a], second[b], case.leaf(text)) for a, b in views for text in group.criteria]
-    return tree_flops(AutoConfig.from_pretrained(rig.model), prompts)
+    return flops_by_stage(AutoConfig.from_pretrained(rig.model), prompts)
 
 
 async def reference(rig, plan):
@@ -76,8 +77,20 @@ async def reference(rig, plan):
             tokens = await rig.vllm_tokens() - before if name == "vllm" else result.usage.computed_tokens
             yield name, summary(seconds[name]) | {"verdicts": result.usage.verdicts, "computed_tokens": tokens}
     flops, peak = await _flops(rig, group, list(permutations(range(plan.reference.group), 2))), _peak()
-    yield "peak", {"gflops": peak / 1e9, "seconds": flops / peak, "share": flops / peak / median(seconds["local"])}
+    least = sum(flops.values()) / peak
+    yield "peak", {"gflops": peak / 1e9, "seconds": least, "share": least / median(seconds["local"])}
     yield "rewards", {"largest_gap": max(gaps)}
+
+
+async def profile(rig, plan):
+    """Each stage's part of the reference group's time on the local engine, and how near the matmul peak it runs."""
+    group, views = rig.fresh(plan.reference), list(permutations(range(plan.reference.group), 2))
+    flops = await _flops(rig, group, views)
+    with stage_timers() as seconds:
+        elapsed, _ = await rig.compare("local", group, views)
+    peak = _peak()
+    for stage, spent in (seconds | {"rest": elapsed - sum(seconds.values())}).items():
+        yield stage, {"of_the_time": spent / elapsed, "of_the_peak": flops.get(stage, 0) / spent / peak}
 
 
 async def rubric(rig, plan):
@@ -134,7 +147,7 @@ async def large_model(rig, plan):
             group = large.fresh(replace(plan.reference, group=4))
             elapsed, verdicts = await large.compare("local", group, views)
             seconds.append(elapsed)
-        flops, peak = await _flops(large, group, views), _peak()
+        flops, peak = sum((await _flops(large, group, views)).values()), _peak()
         yield "rounding", await _rounding(large, Shape(4, min(plan.lengths), 2))
     figures = {"tokens_a_second": verdicts.computed_tokens / median(seconds), "peak_gflops": peak / 1e9}
     yield plan.large_model, summary(seconds) | figures | {"share": flops / median(seconds) / peak}
@@ -181,5 +194,6 @@ async def tune(rig, plan):
 
 
 SECTIONS = {
-    part.__name__: part for part in (reference, rubric, usual, large_model, large_group, grid, peer, memory, tune)
+    part.__name__: part
+    for part in (reference, usual, profile, rubric, large_model, large_group, grid, peer, memory, tune)
 }

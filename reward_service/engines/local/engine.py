@@ -75,6 +75,7 @@ class LocalEngine:
             log.warning("The tree forward failed its check, so the slow plain forward is used: %s", error)
         else:
             forward.slots.forget()
+            log.info("The tree forward runs on the %s kernels.", forward.operations.name)
             return tree
         forward = tree = plain = model = None  # type: ignore[assignment]  # frees them before the second copy loads
         return cls.plain(read())

@@ -38,6 +38,8 @@ class Operations:
     name: str
     attention: Callable[[Sequence[Block], Tensor], Callable[[Tensor, Tensor], Tensor]]
     attention_rate: float = 0.6  # its FLOP/s as a part of the linear layers'
+    cpu_batch: int = 512  # rows a lane: its activations should stay in cache
+    cpu_block: int = 192  # and so should a block's scores
     linear: Callable[..., Projection] = Linear
     gated: Callable[[nn.Linear, nn.Linear], Callable[[Tensor], Tensor]] = Gated
     rms_norm: Callable[[Tensor, Tensor, float], Tensor] = rms_norm
@@ -57,7 +59,15 @@ def simd() -> Operations:
     from reward_service.engines.local.simd import attention, linear, rows
 
     return Operations(
-        "simd", attention.SimdAttention, 0.9, linear.Linear, linear.Gated, rows.rms_norm, rows.rotate_and_keep
+        "simd",
+        attention.SimdAttention,
+        attention_rate=0.85,
+        cpu_batch=1024,
+        cpu_block=1024,
+        linear=linear.Linear,
+        gated=linear.Gated,
+        rms_norm=rows.rms_norm,
+        rotate_and_keep=rows.rotate_and_keep,
     )
 
 

@@ -37,9 +37,10 @@ class Sizes:
     def within(cls, memory_gb: float | None, model: Any, context: int) -> "Sizes":
         """Split the cap between a batch's activations and the K/V pool. A small cap shortens the context."""
         lanes = lane_count(model.device)
-        # A GPU wants few, large calls. On a CPU a lane's activations and a block's scores should stay in cache.
-        on_gpu = model.device.type == "cuda"
-        batch, block, solo, default_gb = (8192, 1024, 256, 8) if on_gpu else (512 * lanes, 192, math.inf, 4)
+        operations = choose(model)
+        on_cpu = operations.cpu_batch * lanes, operations.cpu_block, math.inf, 4
+        # A GPU wants few, large calls.
+        batch, block, solo, default_gb = (8192, 1024, 256, 8) if model.device.type == "cuda" else on_cpu
         config, item = model.config, model.dtype.itemsize
         head_size = model.model.layers[0].self_attn.head_dim
         kv = 2 * config.num_key_value_heads * head_size * item
