@@ -20,14 +20,17 @@ def configure_logs(level: str) -> None:
         logger_factory=lambda *_: _Stderr(),
         cache_logger_on_first_use=True,
     )
-    # Warnings only: below that, httpx logs each URL, and an engine's can hold a key.
+    # Only warnings from libraries: below that, httpx logs each URL, and an engine's can hold a key.
     logging.basicConfig(level=logging.WARNING, handlers=[_Forward()], force=True)
+    logging.getLogger("reward_service").setLevel(logging.INFO)
 
 
 class _Forward(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         log = structlog.get_logger()
-        (log.error if record.levelno >= logging.ERROR else log.warning)(record.getMessage(), source=record.name)
+        level = record.levelno
+        write = log.error if level >= logging.ERROR else log.warning if level >= logging.WARNING else log.info
+        write(record.getMessage(), source=record.name)
 
 
 class _Stderr:

@@ -25,6 +25,7 @@ def test_rewards_are_those_of_a_calm_run_or_a_typed_error(tmp_path):
             results = pool.map(lambda number: client.score_group(f"Story {number}", ROLLOUTS, 150), range(4))
             return [reward for result in results for reward in result.rewards]
 
+        assert "kernels" in service.log.read_text()
         calm = rewards()
         assert max(calm) - min(calm) > 0.005
         limit.write_text("40")
