@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import asdict
 
 import structlog
 import uvicorn
@@ -48,7 +49,7 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
         scorer = Scorer(
             judge,
             await checked_judge(second) if second else judge,
-            Runs(Store(backend), JudgeIdentity(model=judge.model, layout=judge.layout)),
+            Runs(Store(backend), JudgeIdentity(model=judge.model, layout=judge.layout, **asdict(judge.build))),
             max_queued=settings.max_queued_groups,
             grace=settings.disconnect_grace,
         )

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Segment = tuple[int, ...]
-# Prompts that start with equal segments share that work.
+# The head, the rollouts, then the tail: the question and the criterion. Prompts that start alike share that work.
 Prompt = tuple[Segment, ...]
 
 

@@ -20,6 +20,15 @@ class Verdicts:
     computed_tokens: int | None
 
 
+@dataclass(frozen=True)
+class Build:
+    """Which weights a judge runs, and what it leaves out of their arithmetic. It is part of a run's fingerprint."""
+
+    revision: str | None = None  # a digest of the weights, if the engine can see them
+    depth: int | None = None  # how many layers read the rollouts, if not all
+    int8: bool = False
+
+
 class Case(Protocol):
     """One task and its rollouts, escaped and known to fit. A failed judge raises `judge_unavailable`."""
 
@@ -44,6 +53,9 @@ class Judge(Protocol):
     @property
     def layout(self) -> str:
         """A digest of all that shapes a verdict but the model's name. It is part of a run's fingerprint."""
+
+    @property
+    def build(self) -> Build: ...
 
     @property
     def context_length(self) -> int | None: ...

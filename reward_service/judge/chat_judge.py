@@ -10,7 +10,7 @@ import numpy as np
 from reward_service.engines.fleet import Fleet
 from reward_service.engines.openai import ChatEngine, Overflow, Reply
 
-from .base import Case, TooLong, Verdicts, View
+from .base import Build, Case, TooLong, Verdicts, View
 from .chat_reply import read_direct, read_reasoned
 from .escape import Escaper
 from .layout import COMPARE, RATE, Layout, digest
@@ -25,6 +25,7 @@ _LARGE = 200_000  # characters in a group; its longest verdict is tried alone be
 
 class ChatJudge:
     engine = "openai"
+    build = Build()
 
     def __init__(self, chat: ChatEngine, reasoning: bool, max_tokens: int) -> None:
         served, greeting = chat.fleet.served, chat.greeting

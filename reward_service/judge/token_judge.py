@@ -10,7 +10,7 @@ import numpy as np
 
 from reward_service.engines.base import EngineError, Prompt, Segment, TokenEngine
 
-from .base import Case, TooLong, Verdicts, View
+from .base import Build, Case, TooLong, Verdicts, View
 from .encoder import Encoder, TokenLayout
 from .layout import COMPARE, RATE, digest, quotable
 from .readout import Readout, engine_failures, expected_score, log_odds
@@ -19,6 +19,8 @@ SHORTEST_CUT = 16  # tokens; a verdict on less of a rollout than this would say 
 
 
 class TokenJudge:
+    build = Build()
+
     def __init__(
         self, model: str, engine_name: str, tokenizer: Any, engine: TokenEngine, weights: str | None = None
     ) -> None:
@@ -50,20 +52,21 @@ class TokenJudge:
         task_tokens, *bodies = (self._encoder.untrusted(text, self.context_length) for text in (task, *rollouts))
         leaves = {criterion: self._leaf(criterion, paired) for criterion in criteria}
         head = layout.frames[0] + task_tokens + layout.frames[1]
-        fixed = len(head) + sum(map(len, layout.frames[2:-1])) + max(map(len, leaves.values()), default=0)
+        fixed = len(head) + sum(map(len, layout.frames[2:-2])) + max(map(len, leaves.values()), default=0)
         cap = length_cap([len(body) for body in bodies], slots, fixed, self.context_length, cut)
         return TokenCase(
             engine=self._engine,
             layout=layout,
             head=head,
-            slots=[[body[:cap] + frame for body in bodies] for frame in layout.frames[2:-1]],
+            slots=[[body[:cap] + frame for body in bodies] for frame in (*layout.frames[2:-2], ())],
             leaf=lambda criterion: leaves.get(criterion) or self._leaf(criterion, paired),
             truncated=[position for position, body in enumerate(bodies) if len(body) > cap],
         )
 
     def _encode_leaf(self, criterion: str, paired: bool) -> Segment:
         layout = self._compare if paired else self._rate
-        return self._encoder.untrusted(quotable(criterion), self.context_length) + layout.frames[-1]
+        question, last_words = layout.frames[-2:]
+        return question + self._encoder.untrusted(quotable(criterion), self.context_length) + last_words
 
 
 def length_cap(lengths: Sequence[int], slots: int, fixed: int, context: int, truncate: bool) -> int:
@@ -95,8 +98,8 @@ class TokenCase:
     engine: TokenEngine
     layout: TokenLayout
     head: Segment
-    slots: Sequence[Sequence[Segment]]  # [slots, rollouts]: a rollout and the fixed text after it
-    leaf: Callable[[str], Segment]
+    slots: Sequence[Sequence[Segment]]  # [slots, rollouts]: a rollout, and the fixed text up to the next one
+    leaf: Callable[[str], Segment]  # all that follows the last rollout, for a criterion
     truncated: Sequence[int]
 
     async def compare(self, views: Sequence[View], criteria: Sequence[str]) -> Verdicts:

@@ -1,5 +1,7 @@
 """How the judge and the store are doing."""
 
+from dataclasses import asdict
+
 from rcrl_client.schemas import JudgeActivity, JudgeInfo
 
 from ..errors import ServiceError
@@ -17,6 +19,7 @@ async def judge_info(scorer: Scorer) -> JudgeInfo:
     return JudgeInfo(
         model=judge.model,
         engine=judge.engine,
+        **asdict(judge.build),
         context_length=judge.context_length,
         overhead_tokens=judge.overhead_tokens,
         progress_model=scorer.progress_judge.model,

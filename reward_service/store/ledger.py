@@ -109,7 +109,7 @@ class Ledger:
             if ticket is None or ticket.step != result.step or claim.predates(run):
                 return result
             if ticket.reply is None:
-                run.record.judge = self._runs.judge
+                run.record.judge = run.record.judge or self._runs.judge
                 await history.add(run, result, seen)
                 ticket.reply = result.model_copy(update={"alerts": open_alerts(run.record)})
                 _set_withdrawn(run, row, ticket, False)  # Another replica may have failed at it.

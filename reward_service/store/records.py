@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from operator import not_
 from statistics import fmean
 from typing import Self
 
@@ -18,8 +19,27 @@ from ..curriculum.watch import Watch
 
 
 class JudgeIdentity(BaseModel):
+    """Defaults are left out of the JSON, which stored fingerprints are digests of."""
+
     model: str
     layout: str
+    revision: str | None = Field(None, exclude_if=not_)
+    depth: int | None = Field(None, exclude_if=not_)
+    int8: bool = Field(False, exclude_if=not_)
+
+    def change_to(self, new: Self) -> str | None:
+        """What makes `new` another judge, if anything does. Weights that either side could not see count as equal."""
+        if new.model != self.model:
+            return new.model
+        if new.layout != self.layout:
+            return "another prompt layout"
+        if new.revision and self.revision and new.revision != self.revision:
+            return f"other weights under that name (revision {new.revision}, not {self.revision})"
+        if new.depth != self.depth:
+            return f"it with --depth {new.depth or 'full'}, not {self.depth or 'full'}"
+        if new.int8 != self.int8:
+            return "it in int8, not in a float --dtype" if new.int8 else "it without --dtype int8"
+        return None
 
 
 class Record(BaseModel):

@@ -97,8 +97,7 @@ class Runs:
     def check(self, run: Transaction, fingerprint: str | None = None) -> None:
         """Refuse to go on if the reward would not be the one that the run, or the caller, started with."""
         record = run.record
-        if record.judge and record.judge != self.judge:
-            other = "another prompt layout" if record.judge.model == self.judge.model else self.judge.model
+        if record.judge and (other := record.judge.change_to(self.judge)):
             raise _changed(run.name, f"it was judged by {record.judge.model}, and the service now runs {other}")
         if fingerprint is None or fingerprint == (current := record.fingerprint(self.judge)):
             return

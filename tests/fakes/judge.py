@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 from reward_service.errors import ServiceError
-from reward_service.judge.base import TooLong, Verdicts
+from reward_service.judge.base import Build, TooLong, Verdicts
 
 
 def usual_merit(rollout, criterion):
@@ -16,6 +16,7 @@ def usual_merit(rollout, criterion):
 
 class FakeJudge:
     engine = "fake"
+    build = Build()
     overhead_tokens = 0
 
     def __init__(self, merit=usual_merit, *, slot_bias=0.7, model="fake", layout="fake", context_length=100_000):

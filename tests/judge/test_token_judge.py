@@ -56,7 +56,10 @@ async def test_verdicts_share_their_segments_and_pay_little_after_the_criterion(
     engine = Recorder()
     _, verdicts = await compare(tokenizer, engine, ["one", "two", "three"], criteria=["is sad", "is glad"])
     assert [len({id(prompt[depth]) for prompt in engine.prompts}) for depth in range(4)] == [1, 3, 3, 2]
-    assert len(engine.prompts[0][3]) == len(tokenizer.encode("is sad")) + 3
+    _, first, second, tail = map(tokenizer.decode, engine.prompts[0])
+    assert (first, second) == ("one" + COMPARE.frames[2], "two")  # the question is in the tail, which all layers read
+    assert tail.startswith(COMPARE.frames[3])
+    assert list(engine.prompts[0][3][:-3][-2:]) == tokenizer.encode("is sad")
     assert verdicts.values == pytest.approx(np.full((6, 2), np.log(3)))
     assert verdicts.label_mass == pytest.approx(0.8)
     assert (verdicts.prompt_tokens, verdicts.computed_tokens) == (sum(map(len, engine.flat)), 12)

@@ -23,6 +23,9 @@ class JudgeActivity(Output):
 class JudgeInfo(Output):
     model: str
     engine: str
+    revision: str | None = Field(None, description="A digest of the weights. Null if the engine cannot see them.")
+    depth: int | None = Field(None, description="How many layers read the rollouts. Null if all do.")
+    int8: bool = False
     context_length: int | None = Field(description="In tokens. Null if a chat server does not say.")
     overhead_tokens: int = Field(description="What a verdict's prompt adds to its task, rollouts and criterion.")
     progress_model: str = Field(description="The judge of the progress curve.")
