@@ -12,7 +12,8 @@ _MODULES = {
 
 def require_extra(extra: str, command: str, error: type[BaseException] = SystemExit) -> None:
     if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
+        pins = " --constraint constraints-vllm.txt" if extra == "vllm" else ""
         raise error(
             f"{command} needs the `{extra}` extra ({missing[0]} is missing). "
-            f"In a clone of rcrl, run: pip install '.[{extra}]'"
+            f"In a clone of rcrl, run: pip install{pins} '.[{extra}]'"
         )
