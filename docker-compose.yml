@@ -29,6 +29,8 @@ x-replica: &replica
     RCRL_ENGINE:
     RCRL_ENGINE_URL:
     RCRL_ENGINE_KEY:
+    RCRL_DEPTH:
+    RCRL_DTYPE:
     RCRL_SKIP_JUDGE_CHECK:
     HF_TOKEN:
   volumes: ["state:/state", "models:/models"]
@@ -44,7 +46,7 @@ x-replica: &replica
       - import httpx, os; httpx.get("http://127.0.0.1:%s/readyz" % os.environ["RCRL_PORT"], timeout=20, trust_env=False).raise_for_status()
     interval: 15s
     timeout: 30s
-    start_period: 1h  # nothing listens until the judge has been downloaded and checked
+    start_period: 2h  # nothing listens until the judge has been downloaded, measured and checked
   stop_grace_period: 30m  # SIGTERM finishes the groups in progress
 
 x-trainer: &trainer
@@ -100,7 +102,10 @@ services:
         [ "$$RCRL_ENGINE" = vllm ] || { echo "The service is not set to use vLLM: cp deploy/gpu.env .env" >&2; exit 1; }
         exec vllm serve "$$@"
       - sh
-    command: ${RCRL_MODEL:-Qwen/Qwen3-4B} --max-model-len auto --enable-prefix-caching --disable-uvicorn-access-log ${JUDGE_ARGS:-}
+    # Left alone, vLLM takes 92% of the card. Given a cache size, the share is only what must be free at the start.
+    command: >-
+      ${RCRL_MODEL:-Qwen/Qwen3-4B} --max-model-len auto --enable-prefix-caching --disable-uvicorn-access-log
+      --kv-cache-memory-bytes ${JUDGE_CACHE:-8G} --gpu-memory-utilization 0.1 ${JUDGE_ARGS:-}
     environment:
       RCRL_ENGINE:
       CUDA_VISIBLE_DEVICES: ${JUDGE_GPUS:-0}
@@ -131,7 +136,7 @@ services:
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/healthz"]
       interval: 15s
-      start_period: 1h
+      start_period: 2h
     stop_grace_period: 30m
 
   prometheus:
@@ -157,10 +162,20 @@ services:
   trainer-gpu:
     <<: *trainer
     profiles: [train-gpu]
+    # The judge has its memory by now, so the emptiest card is another one, if there is another.
+    entrypoint:
+      - sh
+      - -c
+      - |
+        emptiest() { nvidia-smi --query-gpu=memory.free,uuid --format=csv,noheader,nounits | sort -rn | grep -om1 'GPU-.*'; }
+        export CUDA_VISIBLE_DEVICES="$${TRAINER_GPU:-$$(emptiest)}"
+        [ "$$CUDA_VISIBLE_DEVICES" ] || { echo "nvidia-smi lists no GPU: install the NVIDIA Container Toolkit, or set TRAINER_GPU" >&2; exit 1; }
+        exec "$$@"
+      - sh
     command: rcrl-train run ${RECIPE:-creative_writing} ${TRAINER_ARGS:-}
     environment:
       <<: *trainer-environment
-      CUDA_VISIBLE_DEVICES: ${TRAINER_GPU:-0}
+      TRAINER_GPU:
     deploy: *gpus
 
 networks:

@@ -1,6 +1,9 @@
 # The service, or with EXTRAS=train the trainer. Build it from the repository's root.
 FROM python:3.11.15-slim-bookworm
 
+# On a GPU, TRL's loss and some of torch's own operations use Triton, which compiles C against this image's Python.h.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -r /var/lib/apt/lists/*
+
 # 2000 is also the user of vLLM's image, which shares the models. New volumes take their owner from these folders.
 RUN useradd --uid 2000 --gid 0 --create-home rcrl && install -d -o rcrl -g 0 /state /models /home/rcrl/runs
 

@@ -1,5 +1,6 @@
 """What Compose makes of docker-compose.yml."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -91,3 +92,40 @@ def test_vllm_starts_only_if_the_service_will_use_it(config, tmp_path):
     refused = start()
     assert (refused.returncode, refused.stdout) == (1, "")
     assert "deploy/gpu.env" in refused.stderr
+
+
+def test_vllm_takes_a_cache_of_a_fixed_size_in_place_of_most_of_the_card(config, tmp_path):
+    assert "--kv-cache-memory-bytes 8G --gpu-memory-utilization 0.1" in " ".join(config["services"]["vllm"]["command"])
+    assert "24G" in compose_config(tmp_path, "--profile", "gpu", JUDGE_CACHE="24G")["services"]["vllm"]["command"]
+
+
+@pytest.mark.parametrize(
+    ("listing", "chosen", "expected"),
+    [
+        ("9000, GPU-judge\n46000, GPU-idle\n", "", "GPU-idle"),
+        ("28000, GPU-judge\n", "", "GPU-judge"),
+        ("9000, GPU-judge\n46000, GPU-idle\n", "0", "0"),
+        ("Failed to initialize NVML: Unknown Error\n", "", None),
+    ],
+)
+def test_the_trainer_takes_the_emptiest_gpu_and_never_the_cpu(config, tmp_path, listing, chosen, expected):
+    trainer = config["services"]["trainer-gpu"]
+    for name, body in {"nvidia-smi": f"printf '{listing}'", "rcrl-train": 'echo "$CUDA_VISIBLE_DEVICES" "$@"'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    variables = {"PATH": f"{tmp_path}:{os.defpath}", "TRAINER_GPU": chosen}
+    done = subprocess.run(trainer["entrypoint"] + trainer["command"], env=variables, capture_output=True, text=True)
+    assert "TRAINER_GPU" in trainer["environment"]
+    assert done.stdout == (f"{expected} run creative_writing\n" if expected else "")
+    assert ("lists no GPU" in done.stderr) == bool(done.returncode) == (expected is None)
+
+
+def test_the_shells_depth_and_dtype_reach_both_replicas(tmp_path):
+    given = {"RCRL_DEPTH": "full", "RCRL_DTYPE": "int8"}
+    services = compose_config(tmp_path, "--profile", "replicas", **given)["services"]
+    assert all(given.items() <= services[name]["environment"].items() for name in ("service", "replica"))
+
+
+def test_the_image_has_what_triton_compiles_with():
+    [packages] = [argument.split() for word, argument in instructions() if word == "RUN" and "apt-get" in argument]
+    assert {"gcc", "libc6-dev"} <= set(packages)

@@ -106,8 +106,8 @@ def test_the_dockerfiles_steps_give_a_service_and_a_trainer_that_work_together(t
     image.mkdir()
     defaults = dict(argument.split("=") for word, argument in instructions() if word == "ARG" and "=" in argument)
     path = f"{Path(sys.executable).parent}:/usr/bin:/bin"
-    # The other RUN makes the user and the mount points, which a test must not do to its machine.
-    steps = [argument for word, argument in instructions() if word == "RUN" and not argument.startswith("useradd")]
+    # The other RUNs add a compiler, the user and the mount points, which a test must not do to its machine.
+    steps = [argument for word, argument in instructions() if word == "RUN" and "pip install" in argument]
     for word, argument in instructions():
         if word == "COPY":
             *sources, target = argument.split()
