@@ -161,3 +161,9 @@ def test_vllm_generates_only_on_a_gpu_that_has_it(tmp_path, monkeypatch, gpu, in
     monkeypatch.setattr(grpo_config, "has_gpu", lambda: gpu)
     monkeypatch.setattr(grpo_config, "find_spec", lambda name: object() if installed else None)
     assert grpo_arguments(overridden("precision=bf16"), tmp_path, ranks=1)["use_vllm"] == (gpu and installed)
+
+
+def test_vllms_rollouts_are_weighted_token_by_token_and_none_is_dropped(tmp_path):
+    mode = "vllm_importance_sampling_mode"
+    assert grpo_arguments(overridden(), tmp_path, ranks=1)[mode] == "token_truncate"
+    assert grpo_arguments(overridden(f"trl.{mode}=sequence_mask"), tmp_path, ranks=1)[mode] == "sequence_mask"

@@ -34,12 +34,15 @@ def run(
     ] = None,
     output: Annotated[Path | None, typer.Option(help="The run's folder.", show_default="runs/RECIPE")] = None,
     overrides: Overrides = None,
+    skip_memory_check: Annotated[
+        bool, typer.Option("--skip-memory-check", help="Start even if the GPU seems too small for the run.")
+    ] = False,
 ) -> None:
     """Train with Dr. GRPO and LoRA. The same command resumes from the last checkpoint."""
     chosen = load_recipe(recipe, parse_overrides(overrides or []) + ([] if steps is None else [{"steps": steps}]))
     from .training import train
 
-    train(chosen, output or Path("runs") / Path(recipe).stem, url or None)
+    train(chosen, output or Path("runs") / Path(recipe).stem, url or None, check_memory=not skip_memory_check)
 
 
 @app.command()

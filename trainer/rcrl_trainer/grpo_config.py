@@ -9,6 +9,8 @@ import torch
 from peft import LoraConfig
 from trl import GRPOConfig
 
+from rcrl_client.cuda import cuda_fault
+
 from .recipe import Recipe, RecipeError
 
 ARGUMENTS = {field.name for field in dataclasses.fields(GRPOConfig) if field.init}
@@ -19,22 +21,32 @@ COLLECTIVE_TIMEOUT_SECONDS = 4 * 3600
 
 
 def has_gpu() -> bool:
+    if fault := cuda_fault():
+        raise RecipeError(fault)
     return torch.cuda.is_available()
 
 
 def grpo_config(recipe: Recipe, output: Path, ranks: int) -> GRPOConfig:
-    return GRPOConfig(**grpo_arguments(recipe, output, ranks))
+    config = GRPOConfig(**grpo_arguments(recipe, output, ranks))
+    # A lone process counts every GPU that it sees as its own, the judge's too.
+    config._n_gpu = min(config.n_gpu, 1)
+    return config
 
 
 def grpo_arguments(recipe: Recipe, output: Path, ranks: int) -> dict[str, Any]:
     if unknown := recipe.trl.keys() - ARGUMENTS:
         raise RecipeError(f"trl.{min(unknown)}: GRPOConfig has no such argument")
+    if not isinstance(recipe.trl.get("model_init_kwargs") or {}, dict):
+        raise RecipeError("trl.model_init_kwargs: expected keys and values")
     batch_size, accumulation = split_step(recipe.group_size * recipe.groups_per_step, ranks, recipe.batch_size)
     precision = _fastest_precision() if recipe.precision == "auto" else recipe.precision
     use_vllm = (
         has_gpu() and find_spec("vllm") is not None if recipe.generation == "auto" else recipe.generation == "vllm"
     )
-    return {
+    # TRL's default spreads the policy over every GPU. With several ranks it ignores this, and each takes its own.
+    placement = {"device_map": {"": 0}} if has_gpu() and not recipe.trl.get("use_cpu") else {}
+    loading = {"dtype": DTYPES[precision], **placement}
+    arguments = {
         "output_dir": str(output),
         "max_steps": recipe.steps,
         "seed": recipe.seed,
@@ -56,6 +68,8 @@ def grpo_arguments(recipe: Recipe, output: Path, ranks: int) -> dict[str, Any]:
         "chat_template_kwargs": {"enable_thinking": recipe.thinking},
         "use_vllm": use_vllm,
         "vllm_max_model_length": recipe.max_prompt_tokens + recipe.max_rollout_tokens,
+        # TRL's default weighs a whole rollout by the product of its tokens' ratios, and drops it above 3.
+        "vllm_importance_sampling_mode": "token_truncate",
         # Probes, checkpoints and logs
         "eval_strategy": "steps" if recipe.probes.count else "no",
         "eval_steps": recipe.probes.every,
@@ -68,10 +82,10 @@ def grpo_arguments(recipe: Recipe, output: Path, ranks: int) -> dict[str, Any]:
         "use_cpu": not has_gpu(),
         "bf16": precision == "bf16",
         "fp16": precision == "fp16",
-        "model_init_kwargs": {"dtype": DTYPES[precision]},
         CHECKPOINTING: has_gpu(),
         "ddp_timeout": COLLECTIVE_TIMEOUT_SECONDS,
-    } | recipe.trl
+    }
+    return arguments | recipe.trl | {"model_init_kwargs": loading | (recipe.trl.get("model_init_kwargs") or {})}
 
 
 def lora_config(recipe: Recipe) -> LoraConfig:

@@ -18,6 +18,7 @@ from rcrl_client.adapters.trl import RcrlReward
 from rcrl_client.launch import LocalService
 
 from .bonuses import Bonuses
+from .cards import Card, place_judge, require_triton
 from .folder import claim, save_recipe
 from .grpo_config import grpo_config, lora_config
 from .monitor import Monitor, ProgressBar, log_repetition
@@ -29,17 +30,25 @@ T = TypeVar("T")
 LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_", "ACCELERATE_")
 
 
-def train(recipe: Recipe, output: Path, url: str | None = None, reward_type: type[RcrlReward] = RcrlReward) -> None:
+def train(
+    recipe: Recipe,
+    output: Path,
+    url: str | None = None,
+    reward_type: type[RcrlReward] = RcrlReward,
+    check_memory: bool = True,
+) -> None:
     """Train, or resume, in `output`. With no `url`, a service runs for as long as training does."""
     config = grpo_config(recipe, output, ranks=int(os.environ.get("WORLD_SIZE", 1)))
-    _train(recipe, config, url, reward_type)
+    _train(recipe, config, url, reward_type, check_memory)
     # A rank that exits with its process group alive can abort, and the launcher then reports a failed run.
     PartialState().wait_for_everyone()
     gc.collect()  # The trainer holds the group too, in a reference cycle.
     PartialState().destroy_process_group()
 
 
-def _train(recipe: Recipe, config: GRPOConfig, url: str | None, reward_type: type[RcrlReward]) -> None:
+def _train(
+    recipe: Recipe, config: GRPOConfig, url: str | None, reward_type: type[RcrlReward], check_memory: bool
+) -> None:
     output = Path(config.output_dir)
     policy, say = Policy(recipe), PartialState().print
     with ExitStack() as stack:
@@ -47,10 +56,15 @@ def _train(recipe: Recipe, config: GRPOConfig, url: str | None, reward_type: typ
         if start.step >= recipe.steps:
             say(f"{start.checkpoint} is at step {start.step} already. Raise --steps to train on.")
             return
-        token = None
+        token, judge = None, place_judge(recipe.judge)
+        card = _prepare_card(recipe, config)
         if url is None:
-            service = _on_first_rank(lambda: _start_service(recipe, output, stack))
+            if card and check_memory:
+                card.require_room(judge)  # before the judge is downloaded
+            service = _on_first_rank(lambda: _start_service(judge, output, stack))
             url, token = service.url, service.token
+        if card and check_memory:
+            card.require_room()
         column = "criteria" if recipe.own_criteria else None
         reward = reward_type(run=start.run, url=url, token=token, criteria_column=column, **recipe.reward)
         # Probes are judged against step 0, so a resume has no use for a round at its own start.
@@ -93,11 +107,20 @@ class Policy:
         return trainer
 
 
-def _start_service(recipe: Recipe, output: Path, stack: ExitStack) -> LocalService:
+def _prepare_card(recipe: Recipe, config: GRPOConfig) -> Card | None:
+    if config.use_cpu:
+        return None
+    require_triton()
+    card = Card(recipe, config)
+    card.size_vllm()
+    return card
+
+
+def _start_service(judge: dict[str, Any], output: Path, stack: ExitStack) -> LocalService:
     # A judge that inherited these would take itself for one of the trainer's ranks.
     hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(LAUNCHER_VARIABLES)}
     try:
-        return stack.enter_context(local_service(output / "service.db", recipe.judge))
+        return stack.enter_context(local_service(output / "service.db", judge))
     finally:
         os.environ.update(hidden)
 
