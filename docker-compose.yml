@@ -105,6 +105,7 @@ services:
     # Left alone, vLLM takes 92% of the card. Given a cache size, the share is only what must be free at the start.
     command: >-
       ${RCRL_MODEL:-Qwen/Qwen3-4B} --max-model-len auto --enable-prefix-caching --disable-uvicorn-access-log
+      --hf-overrides '{"head_dtype": "float32"}'
       --kv-cache-memory-bytes ${JUDGE_CACHE:-8G} --gpu-memory-utilization 0.1 ${JUDGE_ARGS:-}
     environment:
       RCRL_ENGINE:

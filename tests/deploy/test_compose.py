@@ -1,5 +1,6 @@
 """What Compose makes of docker-compose.yml."""
 
+import json
 import os
 import re
 import shutil
@@ -88,10 +89,15 @@ def test_vllm_starts_only_if_the_service_will_use_it(config, tmp_path):
         command = [shutil.which("sh"), *vllm["entrypoint"][1:], *vllm["command"]]
         return subprocess.run(command, env={"PATH": tmp_path, **variables}, capture_output=True, text=True)
 
-    assert start(RCRL_ENGINE="vllm").stdout.split() == ["serve", *vllm["command"]]
+    assert start(RCRL_ENGINE="vllm").stdout == f"serve {' '.join(vllm['command'])}\n"
     refused = start()
     assert (refused.returncode, refused.stdout) == (1, "")
     assert "deploy/gpu.env" in refused.stderr
+
+
+def test_vllm_is_asked_for_float32_logits(config):
+    command = config["services"]["vllm"]["command"]
+    assert json.loads(command[command.index("--hf-overrides") + 1]) == {"head_dtype": "float32"}
 
 
 def test_vllm_takes_a_cache_of_a_fixed_size_in_place_of_most_of_the_card(config, tmp_path):
