@@ -97,7 +97,7 @@ class Service(Server):
 
     def __init__(self, folder, **settings):
         port = free_port()
-        settings = {"store": folder / "rcrl.db", "port": port, "skip_judge_check": True} | settings
+        settings = {"store": folder / "rcrl.db", "port": port, "skip_judge_check": True, "depth": "full"} | settings
         self.token = settings.get("token")
         variables = {f"RCRL_{name.upper()}": str(value) for name, value in settings.items()}
         super().__init__([PYTHON, "-m", "reward_service", "serve"], port, folder / f"{port}.log", variables)

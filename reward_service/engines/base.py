@@ -16,6 +16,10 @@ class EngineError(Exception):
     """The engine gave no usable answer. The message never holds a prompt's text or a key."""
 
 
+class DeviceLost(EngineError):
+    """Only a new process can use the device again."""
+
+
 @dataclass(frozen=True)
 class LabelLogprobs:
     logprobs: NDArray[np.float64]  # [prompts, labels], normalised over the whole vocabulary

@@ -17,21 +17,24 @@ from .base import EngineError
 
 _RESTART_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 _CACHE_GB = {"cpu": 4.0, "cuda": 8.0}
-_HAS_CUDA = (
-    "import importlib.util as u; assert u.find_spec('vllm'); import torch; print('\\n', torch.cuda.is_available())"
-)
+_HAS_CUDA = """
+import importlib.util
+assert importlib.util.find_spec("vllm")
+import torch
+print("\\n", cuda_fault() or torch.cuda.is_available())
+"""
 
 logger = logging.getLogger(__name__)
 
 
-async def pick_device(python: str, device: str) -> str:
-    """vLLM may have a torch of its own, so ask its interpreter."""
+async def pick_device(python: str, device: str, cuda_check: str) -> str:
+    """vLLM may have a torch of its own, so ask its interpreter. `cuda_check` is source that defines `cuda_fault`."""
     kind, colon, index = device.partition(":")
     if device not in ("auto", "cpu", "cuda") and not (kind == "cuda" and colon and index.isdecimal()):
         raise EngineError(f"--device must be auto, cpu, cuda or cuda:N, not {device}.")
     pipe = asyncio.subprocess.PIPE
     try:
-        process = await asyncio.create_subprocess_exec(python, "-c", _HAS_CUDA, stdout=pipe, stderr=pipe)
+        process = await asyncio.create_subprocess_exec(python, "-c", cuda_check + _HAS_CUDA, stdout=pipe, stderr=pipe)
     except OSError as error:
         raise EngineError(f"cannot run {python} ({error.strerror}). Check --vllm-python.") from None
     output, _ = await process.communicate()
@@ -40,7 +43,10 @@ async def pick_device(python: str, device: str) -> str:
             f"{python} has no vLLM. In a clone of rcrl, run: pip install '.[vllm]'. "
             "Or give --vllm-python an interpreter that has it, or --engine-url a running server."
         )
-    has_cuda = output.split()[-1] == b"True"
+    answer = output.decode().splitlines()[-1].strip()
+    if answer not in ("True", "False") and device != "cpu":
+        raise EngineError(answer)
+    has_cuda = answer == "True"
     if kind == "cuda" and not has_cuda:
         raise EngineError(f"{python} sees no GPU. Pass --device cpu.")
     return ("cuda" if has_cuda else "cpu") if device == "auto" else device
@@ -61,6 +67,7 @@ class VllmProcess:
             *(python, "-m", "vllm.entrypoints.launchers.api_server.entry", "--model", model, "--dtype", dtype),
             *("--kv-cache-memory-bytes", str(cache_bytes), "--max-model-len", "auto"),
             *("--enable-prefix-caching", "--disable-uvicorn-access-log"),
+            *("--hf-overrides", '{"head_dtype": "float32"}'),  # bfloat16 would round log-odds to eighths
             # On a CPU, compiling takes minutes and a verdict recomputes up to a whole block, by default of 128 tokens.
             # On a GPU, vLLM would refuse to start beside a trainer unless most of the card were free.
             *(("--enforce-eager", "--block-size", "32") if kind == "cpu" else ("--gpu-memory-utilization", "0.1")),

@@ -5,13 +5,13 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
-from reward_service.engines.base import EngineError, LabelLogprobs, Prompt
+from reward_service.engines.base import DeviceLost, EngineError, LabelLogprobs, Prompt
 
 if TYPE_CHECKING:
     from reward_service.engines.local import Job, LocalEngine
@@ -40,7 +40,10 @@ class _Abandoned(Exception):
 
 
 class BatchedEngine:
-    def __init__(self, local_engine: "LocalEngine", timeout: float) -> None:
+    def __init__(self, local_engine: "LocalEngine", timeout: float, on_lost: Callable[[], None] = lambda: None) -> None:
+        """`on_lost` is called, on the worker's thread, once no call can succeed again in this process."""
+        self._on_lost = on_lost
+        self._lost: str | None = None
         self._engine = local_engine
         self._timeout = timeout
         self._inbox: SimpleQueue[_Call | None] = SimpleQueue()
@@ -78,6 +81,8 @@ class BatchedEngine:
         await asyncio.to_thread(self._worker.join, min(self._timeout, 10))
 
     def _fault(self) -> str | None:
+        if self._lost:
+            return self._lost
         if self._closed or not self._worker.is_alive():
             return "The judge has shut down."
         last_pulse = self._last_pulse
@@ -130,6 +135,12 @@ class BatchedEngine:
             pulse()
             self._engine.step([call.job for call in calls], pulse)
         except _Abandoned:
+            return
+        except DeviceLost as error:
+            if not self._lost:
+                log.error("%s", error)
+                self._lost, self._closed = str(error), True
+                self._on_lost()
             return
         except Exception as error:
             failure = error if isinstance(error, EngineError) else EngineError(f"The judge failed: {error!r:.200}")

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, PositiveInt, SecretStr
 
 
 class JudgeConfig(BaseModel):
@@ -14,7 +14,12 @@ class JudgeConfig(BaseModel):
     engine_key: SecretStr | None = Field(None, description="The API key of the engine's server.")
     engine_timeout: float = Field(600, gt=0, description="Seconds without an answer before the engine counts as hung.")
     device: str = Field("auto", description="cpu, cuda or cuda:N.")
-    dtype: Literal["auto", "bfloat16", "float16", "float32"] = Field("auto", description="auto picks the fastest.")
+    dtype: Literal["auto", "bfloat16", "float16", "float32", "int8"] = Field(
+        "auto", description="auto picks the fastest that keeps the verdicts."
+    )
+    depth: Literal["auto", "full"] | PositiveInt = Field(
+        "auto", description="How many layers read the rollouts: auto, full or a number. auto measures it."
+    )
     memory_gb: float | None = Field(None, gt=0, description="The cap on working memory, beyond the weights.")
     reason_first: bool = Field(False, description="Let an openai judge reason before its verdict.")
     reason_tokens: int = Field(2048, gt=0, description="The most tokens that it may reason for.")

@@ -11,7 +11,7 @@ from reward_service.errors import StartupError
 from .escape import Escaper
 from .layout import Layout
 
-_SLOT = "@@rcrl-slot@@"
+_SLOT, _ANSWER = "@@rcrl-slot@@", "@@rcrl-answer@@"
 # Some templates print today's date, which would change every verdict and fingerprint at midnight.
 _NOW = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _FIXED_DATE = datetime(2025, 1, 1)
@@ -51,11 +51,9 @@ class Encoder:
         return tokens[:limit]
 
     def layout(self, layout: Layout) -> TokenLayout:
-        frames = self._render(layout.question(_SLOT, [_SLOT] * (len(layout.frames) - 2))).split(_SLOT)
+        frames = self._up_to_the_answer(layout.question(_SLOT, [_SLOT] * (len(layout.frames) - 2))).split(_SLOT)
         if len(frames) != len(layout.frames):
             raise StartupError(f"The chat template of {self._model} drops or repeats the message. Use another --model.")
-        if frames[-1].rstrip().endswith("<think>"):  # a template with no switch for thinking
-            frames[-1] += "\n</think>\n\n"
         before, after = layout.answer
         frames[-1] += before
         # Tokenizers differ on whether the space before a label is part of it; whole answers settle that.
@@ -75,15 +73,24 @@ class Encoder:
             [tokens] = self._encode([escaped.encode("ascii", "xmlcharrefreplace").decode()])
         return tokens
 
-    def _render(self, message: str) -> str:
+    def _up_to_the_answer(self, message: str) -> str:
+        """A template's generation prompt may stop where the model would pick a channel, or start to think."""
+        asked = [{"role": "user", "content": message}]
+        prompt = self._render(asked, True)
+        answered, found, _ = self._render([*asked, {"role": "assistant", "content": _ANSWER}], False).partition(_ANSWER)
+        if found and answered.startswith(prompt):
+            return answered
+        return prompt + "\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt
+
+    def _render(self, messages: list[dict[str, str]], add_generation_prompt: bool) -> str:
         if not self._tokenizer.chat_template:
             raise StartupError(f"{self._model} has no chat template. Give --model an instruction-tuned model.")
         template = self._tokenizer.get_chat_template()
         text: str = self._tokenizer.apply_chat_template(
-            [{"role": "user", "content": message}],
+            messages,
             chat_template=_NOW.sub(lambda call: repr(_FIXED_DATE.strftime(call[2])), template),
             tokenize=False,
-            add_generation_prompt=True,
+            add_generation_prompt=add_generation_prompt,
             enable_thinking=False,
             thinking=False,
         )

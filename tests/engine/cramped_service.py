@@ -7,20 +7,20 @@ from pathlib import Path
 import torch
 
 from reward_service.__main__ import main
-from reward_service.engines.local.decoder import Layer
+from reward_service.engines.local.decoder import _Pass
 
 
 def exhaust_memory():
     torch.empty(2**60, dtype=torch.uint8)
 
 
-def cramped(self, x, attended, finish=Layer.finish):
+def cramped(self, x, *rest, attend=_Pass.attend):
     with suppress(FileNotFoundError):
         if len(x) > int(Path(os.environ["CRAMPED"]).read_text()):
             exhaust_memory()
-    return finish(self, x, attended)
+    return attend(self, x, *rest)
 
 
 if __name__ == "__main__":
-    Layer.finish = cramped
+    _Pass.attend = cramped
     main()

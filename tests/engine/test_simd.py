@@ -11,19 +11,38 @@ from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reward_service.engines.local import LocalEngine
+from reward_service.engines.local.attention import Rule
 from reward_service.engines.local.batch import deal, walk
+from reward_service.engines.local.linear import packable
 from reward_service.engines.local.operations import TORCH, has_simd, simd
 from reward_service.engines.local.slots import Slots
-from tests.engine.models import VOCABULARY, engine_for, llama, random_trees, reference, resize, tiny_model
+from tests.engine.models import (
+    GRANITE,
+    VOCABULARY,
+    engine_for,
+    group,
+    llama,
+    random_trees,
+    reference,
+    resize,
+    tiny_model,
+)
 from tests.processes import SMALL_MODEL
 
-pytestmark = pytest.mark.skipif(not has_simd(torch.empty(0).bfloat16()), reason="needs AVX-512 bf16")
-WIDE = {"hidden_size": 128, "intermediate_size": 96}
+pytestmark = pytest.mark.skipif(not packable(torch.device("cpu"), torch.float32), reason="needs an x86 CPU")
+NATIVE = has_simd(torch.device("cpu"), torch.bfloat16)
+native = pytest.mark.skipif(not NATIVE, reason="needs AVX-512 bf16")
+WIDE = {"hidden_size": 128, "intermediate_size": 192}
 
 
 @pytest.fixture(autouse=True)
 def _without_amx(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    if not NATIVE:
+        from tests.engine.emulation import intrinsic
+
+        monkeypatch.setattr("reward_service.engines.local.simd.vectors.intrinsic", intrinsic)
+        monkeypatch.setattr("reward_service.engines.local.operations.has_simd", lambda *_: True)
     torch.manual_seed(0)
     with torch.no_grad():
         yield
@@ -69,12 +88,11 @@ def assert_rounded(actual, exact, atol=1e-4):
 @pytest.mark.parametrize(("inner", "bias"), [(32, True), (576, False), (3 * 1376, True)])
 @pytest.mark.parametrize("rows", [1, 6, 7, 1033])
 def test_linear_layers(rows, inner, bias):
-    a, b = (nn.Linear(inner, 96, bias, dtype=torch.bfloat16) for _ in range(2))
-    x, residual = noise(rows, inner) * 3, noise(rows, 192)
+    a, b = (nn.Linear(inner, 128, bias, dtype=torch.bfloat16) for _ in range(2))
+    x = noise(rows, inner) * 3
     x[0] *= 200  # where the gate's exponential overflows
     first, second = (copy.deepcopy(layer).double()(x.double()).float() for layer in (a, b))
-    assert_rounded(simd().linear(a, b)(x), torch.cat([first, second], 1), atol=1e-3)
-    assert_rounded(simd().linear(a, b).plus(x, residual), torch.cat([first, second], 1) + residual, atol=1e-3)
+    assert_rounded(simd().linear(a)(x), first, atol=1e-3)
     assert_rounded(simd().gated(a, b)(x), nn.functional.silu(first) * second, atol=1e-3)
 
 
@@ -85,12 +103,8 @@ def test_the_norm_and_the_rotation(size):
     qkv[0] *= 1e-3  # where epsilon counts
     assert_rounded(simd().rms_norm(qkv[:, :3], weight, 1e-5), TORCH.rms_norm(qkv[:, :3].float(), weight.float(), 1e-5))
 
-    cos, sin, pool, slots = noise(5, 1, size), noise(5, 1, size), noise(2, 2, 9, size), torch.tensor([8, 0, 3, 4, 1])
-    exact_qkv, exact_pool = qkv.float(), pool.float()
-    TORCH.rotate_and_keep(exact_qkv, cos.float(), sin.float(), slots, exact_pool)
-    simd().rotate_and_keep(qkv, cos, sin, slots, pool)
-    assert_rounded(qkv, exact_qkv)
-    assert_rounded(pool, exact_pool)
+    cos, sin = noise(5, 1, size), noise(5, 1, size)
+    assert_rounded(simd().rotate(qkv[:, :3], cos, sin), TORCH.rotate(qkv[:, :3].float(), cos.float(), sin.float()))
 
 
 @pytest.mark.usefixtures("_fenced")
@@ -99,23 +113,23 @@ def test_the_norm_and_the_rotation(size):
 def test_each_row_attends_to_its_own_path_alone(group, size, rows, sharpness):
     """Against a softmax over each row's path. Slots are scattered, and those not in use hold NaN."""
     job = engine_for(llama()).start(next(random_trees(scale=5)), [0])
-    branches = walk(job, Slots(4000), np.random.default_rng(0).permutation(4000))
+    branches = walk(job, Slots(4000, 0), np.random.default_rng(0).permutation(4000), 99)
     paths = [branch.path.slots[: position + 1] for branch in branches for position in branch.positions]
     pool = torch.full((2, 2, 4000, size), torch.nan).bfloat16()
     pool[:, :, [path[-1] for path in paths]] = noise(2, 2, len(paths), size)
     queries = (noise(len(paths), 3, group, size) * sharpness)[:, :2]
     exact = [
-        (query.float() @ pool[0][:, path].float().mT / size**0.5).softmax(-1) @ pool[1][:, path].float()
+        (query.float() @ pool[0][:, path].float().mT * 0.11).softmax(-1) @ pool[1][:, path].float()
         for query, path in zip(queries, paths, strict=True)
     ]
     (blocks,) = deal([branches], 1, rows, np.inf, 0)
-    assert_rounded(simd().attention(blocks, pool)(queries, pool), torch.stack(exact), atol=0.01)
+    assert_rounded(simd().attention(blocks, pool, Rule(0.11))(queries, pool), torch.stack(exact), atol=0.01)
 
 
-def assert_as_close_as_transformers(engine, model, prompts, labels):
+def assert_as_close_as_transformers(engine, model, prompts, labels, depth=None):
     """Both run in bfloat16, and are compared with the same weights in float32."""
-    exact = reference(copy.deepcopy(model).float(), prompts, labels)
-    ours, theirs = engine.label_logprobs(prompts, labels).logprobs, reference(model, prompts, labels)
+    exact = reference(copy.deepcopy(model).float(), prompts, labels, depth)
+    ours, theirs = engine.label_logprobs(prompts, labels).logprobs, reference(model, prompts, labels, depth)
     assert np.abs(ours - exact).mean() < 1.1 * np.abs(theirs - exact).mean()
 
 
@@ -125,9 +139,11 @@ def assert_as_close_as_transformers(engine, model, prompts, labels):
         ("simd", "llama", {"attention_bias": True, "mlp_bias": True}),
         ("simd", "qwen2", {"num_key_value_heads": 4}),
         ("simd", "qwen3", {"head_dim": 96}),
-        ("amx", "qwen3", {"head_dim": 32}),
-        ("onednn", "llama", {"head_dim": 48}),
-        ("onednn", "llama", {"intermediate_size": 80}),
+        ("simd", "granite", GRANITE),
+        ("simd", "llama", {"intermediate_size": 80}),
+        pytest.param("simd", "llama", {"head_dim": 48}, marks=native),
+        pytest.param("simd", "mistral", {"sliding_window": 16}, marks=native),
+        pytest.param("amx", "qwen3", {"head_dim": 32}, marks=native),
     ],
 )
 def test_whole_models(monkeypatch, kernels, kind, settings):
@@ -138,8 +154,11 @@ def test_whole_models(monkeypatch, kernels, kind, settings):
     assert engine.forward.operations.name == kernels
     for prompts in random_trees():
         assert_as_close_as_transformers(engine, model, prompts, range(VOCABULARY))
+    engine.set_depth(2)
+    assert_as_close_as_transformers(engine, model, group(), range(VOCABULARY), depth=2)
 
 
+@native
 def test_a_real_model():
     engine = LocalEngine.load(SMALL_MODEL, "cpu", "bfloat16", None)
     assert engine.forward.operations.name == "simd"

@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from reward_service.engines.local import LocalEngine, operations
 from reward_service.engines.local.attention import Window
+from reward_service.engines.local.int8 import Int8Linear
+from reward_service.engines.local.tuning import Tuned
 from tests.engine.models import (
+    ARCHITECTURES,
     LABELS,
     VOCABULARY,
     engine_for,
@@ -20,59 +23,108 @@ from tests.engine.models import (
 )
 from tests.processes import SMALL_MODEL
 
-ROPE = {"rope_theta": 10_000.0, "factor": 4.0}
-ORIGINAL = {"original_max_position_embeddings": 512}
-LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
-
-def assert_exact(engine, model, prompts):
+def assert_exact(engine, model, prompts, depth=None):
     result = engine.label_logprobs(prompts, LABELS)
-    np.testing.assert_allclose(result.logprobs, reference(model, prompts), atol=1e-4, rtol=0)
+    np.testing.assert_allclose(result.logprobs, reference(model, prompts, depth=depth), atol=1e-4, rtol=0)
     return result
 
 
-@pytest.mark.parametrize(
-    ("forward", "kind", "settings"),
-    [
-        ("tree", "llama", {}),
-        ("tree", "llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
-        ("tree", "llama", {"num_key_value_heads": 4, "rope_parameters": ROPE | ORIGINAL | LLAMA3}),
-        ("tree", "llama", {"num_hidden_layers": 1, "rope_parameters": ROPE | {"rope_type": "linear"}}),
-        ("tree", "qwen2", {}),
-        ("tree", "qwen3", {"head_dim": 24}),
-        ("tree", "qwen3", {"head_dim": 16, "rope_parameters": ROPE | ORIGINAL | {"rope_type": "yarn"}}),
-        ("plain", "llama", {"rope_parameters": ROPE | {"rope_type": "dynamic"}}),
-        ("plain", "llama", {"hidden_act": "gelu"}),
-        ("plain", "qwen2", {"use_sliding_window": True, "sliding_window": 32, "max_window_layers": 1}),
-        ("plain", "gemma2", {"head_dim": 8, "final_logit_softcapping": 1.0}),
-        ("plain", "gpt2", {}),
-    ],
-)
-def test_every_architecture_matches_its_own_forward(forward, kind, settings):
-    model = tiny_model(kind, **settings)
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_every_architecture_matches_its_own_forward_and_shares_prefixes(name):
+    forward, kind, settings = ARCHITECTURES[name]
+    model, prompts = tiny_model(kind, **settings), group(criteria=3)
     engine = engine_for(model)
     assert engine.forward.name == forward
-    assert_exact(engine, model, group())
+    assert assert_exact(engine, model, prompts).computed_tokens.sum() == 12 + 3 * 20 + 6 * (20 + 2 + 3 * 4)
+    assert_exact(engine, model, next(random_trees()))
+    if (engine.layers or 0) > 2:
+        engine.set_depth(2)
+        assert_exact(engine, model, prompts, depth=2)
+
+
+def test_the_tuned_kernels_take_only_the_parts_that_they_match():
+    def tuned(kind, **settings):
+        model = tiny_model(kind, **settings)
+        LocalEngine.build(lambda: model)
+        return {name for name, part in model.model.layers[0].named_modules() if isinstance(part, Tuned)}
+
+    assert {"mlp", "input_layernorm", "self_attn.q_proj"} <= tuned("smollm3")
+    assert {"mlp", "input_layernorm"}.isdisjoint(gemma := tuned("gemma3_text"))
+    assert "mlp.up_proj" in gemma
+
+
+def test_a_quantised_checkpoint_keeps_the_tree(tmp_path):
+    tiny_model(hidden_size=64, intermediate_size=128).save_pretrained(tmp_path / "whole")
+    in_four_bits = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    model = AutoModelForCausalLM.from_pretrained(tmp_path / "whole", quantization_config=in_four_bits)
+    model.save_pretrained(tmp_path / "quantised")
+    engine = LocalEngine.load(str(tmp_path / "quantised"), "cpu", "float32", None)
+    assert engine.forward.name == "tree"
+    assert model.model.layers[0].mlp.up_proj.weight.dtype == torch.uint8
+    # On some CPUs bitsandbytes multiplies in bfloat16.
+    np.testing.assert_allclose(engine.label_logprobs(group(), LABELS).logprobs, reference(model, group()), atol=0.05)
 
 
 @pytest.mark.parametrize(
     ("on_cpu", "sizes"),
     [
-        (True, {"lanes": 1, "batch": 64, "block": 16}),
+        (True, {"lanes": 1, "batch": 64, "block": 16, "answers": 2}),
         (True, {"lanes": 3, "batch": 17, "block": 5, "slots": 100}),
         (False, {"lanes": 1, "batch": 50, "block": 16, "solo": 8, "slots": 150}),
     ],
 )
-def test_random_trees_match_however_they_are_cut(monkeypatch, on_cpu, sizes):
+@pytest.mark.parametrize(("name", "depth"), [("llama", None), ("llama", 1), ("gemma 3", 2)])
+def test_random_trees_match_however_they_are_cut(monkeypatch, on_cpu, sizes, name, depth):
     """With evictions. Not `on_cpu`, it is the code that CUDA runs."""
     resize(monkeypatch, **sizes)
     if not on_cpu:
-        monkeypatch.setattr(operations, "packable", lambda _: False)
-        monkeypatch.setattr("reward_service.engines.local.linear.packable", lambda _: False)
-    engine = engine_for(llama())
+        monkeypatch.setattr(operations, "packable", lambda *_: False)
+        monkeypatch.setattr("reward_service.engines.local.linear.packable", lambda *_: False)
+    _, kind, settings = ARCHITECTURES[name]
+    engine = engine_for(model := tiny_model(kind, **settings))
     assert engine.forward.name == "tree"
+    engine.set_depth(depth)
     for prompts in random_trees():
-        assert_exact(engine, llama(), prompts)
+        assert_exact(engine, model, prompts, depth)
+
+
+def test_the_upper_layers_skip_the_rollouts_and_each_lane_has_its_share_of_both(monkeypatch):
+    resize(monkeypatch, lanes=2)
+    model, rows = tiny_model(num_hidden_layers=4), [[] for _ in range(4)]
+    engine = LocalEngine.build(lambda: model)
+    engine.set_depth(2)
+    for layer, seen in zip(model.model.layers, rows, strict=True):
+        layer.mlp.register_forward_pre_hook(lambda _, given, seen=seen: seen.append(given[0].shape[1]))
+    engine.label_logprobs(group(size=3, length=20, criteria=2), LABELS)
+    deep = 12 + 6 * (2 + 2 * 4)
+    assert [sum(seen) for seen in rows] == [deep + 9 * 20, deep, deep, 12]
+    assert all(min(seen) > 0.7 * max(seen) for seen in rows[:3])
+
+
+def test_int8_stays_near_the_floats_despite_outliers_and_never_clips():
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(256, 64).requires_grad_(False), torch.randn(9, 256)
+    x[:, 3] *= 50
+    layer.weight[:, 3] /= 50
+    x[0] = 0
+    # Once mixed, these are at the end of the range in every channel.
+    x[1], layer.weight[1] = (torch.arange(256) % 64 == 0).float().expand(2, -1)
+    errors = (Int8Linear(layer)(x) - layer(x)).norm(dim=1) / layer(x).norm(dim=1)
+    assert errors[0] == 0
+    assert errors[1] < 0.02
+    assert errors.max() < 0.15
+
+
+@pytest.mark.parametrize("name", ["smollm3", "qwen3.5"])
+def test_an_int8_engine_gives_nearly_the_models_answers(name):
+    forward, kind, settings = ARCHITECTURES[name]
+    model, labels = tiny_model(kind, spread=0.05, **settings), range(VOCABULARY)
+    engine = engine_for(model, int8=True)
+    assert engine.forward.name == forward
+    exact = reference(model, group(), labels)
+    error = (engine.label_logprobs(group(), labels).logprobs - exact).std() / exact.std()
+    assert 1e-4 < error < 0.05
 
 
 def test_a_shared_token_is_computed_once_and_a_later_call_reuses_the_first_rollouts():

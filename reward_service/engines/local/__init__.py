@@ -1,7 +1,6 @@
-"""The judge model in this process. Needs only torch, transformers and numpy."""
+"""The judge model in this process. Needs only torch, transformers and numpy, and accelerate to load weights."""
 
 from reward_service.engines.local.engine import LocalEngine
-from reward_service.engines.local.hardware import pick_device
 from reward_service.engines.local.job import Job
 
-__all__ = ["Job", "LocalEngine", "pick_device"]
+__all__ = ["Job", "LocalEngine"]

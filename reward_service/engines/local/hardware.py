@@ -7,16 +7,13 @@ import platform
 import torch
 
 from reward_service.engines.base import EngineError
-
-
-def pick_device(device: str) -> str:
-    if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    return device
+from reward_service.engines.local.linear import packable
 
 
 def open_device(name: str) -> torch.device:
-    kind, colon, index = pick_device(name).partition(":")
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, colon, index = name.partition(":")
     if kind not in ("cpu", "cuda") or (colon and not index.isdecimal()):
         raise EngineError(f"The device must be auto, cpu, cuda or cuda:N, not {name!r}.")
     if kind == "cpu":
@@ -27,12 +24,32 @@ def open_device(name: str) -> torch.device:
 
 
 def pick_dtype(name: str, device: torch.device) -> torch.dtype:
-    """`auto` is bfloat16 where the hardware multiplies it natively. Emulated, it is slower than float32."""
-    if name != "auto":
+    """The float type. `auto` is bfloat16 where the hardware multiplies it natively: emulated, it is the slowest.
+
+    `int8` is for the linear layers alone, and leaves the rest to `auto`.
+    """
+    if name == "int8" and not packable(device, torch.int8):
+        raise EngineError(f"--dtype int8 needs an x86 CPU, and the judge is on {device} ({platform.machine()}).")
+    if name not in ("auto", "int8"):
         return {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}[name]
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def wants_int8(device: torch.device) -> bool:
+    """Where bfloat16 is slow, the choice is between float32 and int8, which is more than twice as fast."""
+    return packable(device, torch.int8) and pick_dtype("auto", device) == torch.float32
+
+
+def is_lost(device: torch.device) -> bool:
+    """After an illegal access or a failed launch, every CUDA call in the process fails, until it ends."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    except RuntimeError:
+        return True
+    return False
 
 
 def bound_kernel_caches() -> None:

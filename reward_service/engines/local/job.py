@@ -1,5 +1,6 @@
 """One call's prompts, and how far the engine has got with them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,17 @@ from numpy.typing import NDArray
 from reward_service.engines.base import EngineError, LabelLogprobs, Prompt
 
 Ints = NDArray[np.int64]
+
+# A token that is computed in another way carries a mark above its id, so that it shares K/V only with its like.
+TOKEN_ID = 2**32 - 1
+SHALLOW = 2**32  # it is in a rollout, which the upper layers skip
+LONG = 2**33  # its prompt is long enough to take the model's other set of RoPE frequencies
+
+
+@dataclass(frozen=True)
+class Marking:
+    shallow: bool = False
+    long_after: float = math.inf  # tokens in a prompt
 
 
 @dataclass(frozen=True)
@@ -39,7 +51,9 @@ class Job:
     So each shares with the one before it all that it shares with any, and the walk needs only one path's K/V.
     """
 
-    def __init__(self, prompts: Sequence[Prompt], labels: Sequence[int], vocabulary: int, context_length: int) -> None:
+    def __init__(
+        self, prompts: Sequence[Prompt], labels: Sequence[int], vocabulary: int, context_length: int, marking: Marking
+    ) -> None:
         segments = {id(segment): segment for prompt in prompts for segment in prompt}
         if not all(0 <= min(ids) <= max(ids) < vocabulary for ids in (labels, *segments.values()) if len(ids)):
             raise EngineError(f"A token id is outside the model's vocabulary of {vocabulary}.")
@@ -51,8 +65,9 @@ class Job:
             raise EngineError(f"A prompt of {self.longest} tokens exceeds the context of {context_length}.")
 
         self._arrays = {key: np.array(segment, np.int64) for key, segment in segments.items()}
-        self._order = sorted(range(len(prompts)), key=prompts.__getitem__)
-        self._prompts = [prompts[index] for index in self._order]
+        self._marking = marking
+        self._order = sorted(range(len(prompts)), key=lambda at: (lengths[at] > marking.long_after, prompts[at]))
+        self.prompts = [prompts[index] for index in self._order]
         self._logprobs = np.zeros((len(prompts), len(labels)))
         self._computed = np.zeros(len(prompts), np.int64)
         self._finite = True
@@ -61,7 +76,7 @@ class Job:
         self.path = ROOT  # where the walk stands
 
     def __len__(self) -> int:
-        return len(self._prompts)
+        return len(self.prompts)
 
     @property
     def done(self) -> bool:
@@ -81,11 +96,18 @@ class Job:
         return (len(self) - self.answered) * self.longest
 
     def tokens(self, rank: int) -> Ints:
-        return np.concatenate([self._arrays[id(segment)] for segment in self._prompts[rank]])
+        """With their marks. A prompt's last token gives the answer, so it is never shallow."""
+        prompt = self.prompts[rank]
+        tokens = np.concatenate([self._arrays[id(segment)] for segment in prompt])
+        if self._marking.shallow:
+            tokens[len(prompt[0]) : len(tokens) - max(1, len(prompt[-1]))] |= SHALLOW
+        if len(tokens) > self._marking.long_after:
+            tokens |= LONG
+        return tokens
 
     def stem_length(self, rank: int) -> int:
         """How much of a prompt a later call is likely to repeat: the head and the first rollout."""
-        prompt = self._prompts[rank]
+        prompt = self.prompts[rank]
         return sum(map(len, prompt[: max(2, len(prompt) - 2)]))
 
     def spend(self, tokens: int) -> None:

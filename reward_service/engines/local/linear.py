@@ -1,37 +1,30 @@
 """Matrix products, with weights packed for oneDNN on a CPU that has it."""
 
 import platform
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 
-def packable(weight: Tensor) -> bool:
+def packable(device: torch.device, dtype: torch.dtype) -> bool:
     if (
-        weight.device.type != "cpu"
+        device.type != "cpu"
         or platform.machine() not in ("x86_64", "AMD64")
         or not torch.backends.mkldnn.is_available()
     ):
         return False
-    if weight.dtype == torch.bfloat16:
+    if dtype == torch.bfloat16:
         return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    return weight.dtype == torch.float32
-
-
-def stacked(parts: Sequence[nn.Linear]) -> tuple[Tensor, Tensor | None]:
-    """The weight and bias of several linear layers on the same input, as one."""
-    weight = torch.cat([part.weight for part in parts])
-    return weight, None if parts[0].bias is None else torch.cat([part.bias for part in parts])
+    return dtype in (torch.float32, torch.int8)
 
 
 class Linear:
     """oneDNN also applies what follows while a tile is in cache."""
 
-    def __init__(self, *parts: nn.Linear) -> None:
-        weight, self._bias = stacked(parts)
-        self._packed = packable(weight)
+    def __init__(self, layer: nn.Linear) -> None:
+        weight, self._bias = layer.weight, None if layer.bias is None else layer.bias.clone()
+        self._packed = packable(weight.device, weight.dtype)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 512) if self._packed else weight
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -46,9 +39,6 @@ class Linear:
 
     def times(self, x: Tensor, factor: Tensor) -> Tensor:
         return self._fused(x, factor, self._weight, self._bias, "mul") if self._packed else self(x).mul_(factor)
-
-    def plus(self, x: Tensor, residual: Tensor) -> Tensor:
-        return self._fused(x, residual, self._weight, self._bias, "add") if self._packed else self(x).add_(residual)
 
     @staticmethod
     def _fused(x: Tensor, second: Tensor, *rest: object) -> Tensor:

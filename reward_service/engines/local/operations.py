@@ -1,86 +1,90 @@
-"""The steps that a layer is made of, and which kernels run them on this machine."""
+"""The steps that most layers are made of, and which kernels run them on this machine."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reward_service.engines.local.attention import FusedAttention
+from reward_service.engines.local.attention import FusedAttention, Rule
 from reward_service.engines.local.batch import Block
+from reward_service.engines.local.int8 import Int8Gated, Int8Linear
 from reward_service.engines.local.linear import Gated, Linear, packable
 from reward_service.engines.local.tiled import TiledAttention
+
+Product = Callable[[Tensor], Tensor]
+Attention = Callable[[Tensor, Tensor], Tensor]
+Rotate = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     return functional.rms_norm(x, weight.shape, weight, epsilon)
 
 
-def rotate_and_keep(qkv: Tensor, cos: Tensor, sin: Tensor, slots: Tensor, pool: Tensor) -> None:
-    """Apply RoPE in place to the queries and keys of [rows, heads, head size], and write the K/V to the pool."""
-    _, kv_heads, _, size = pool.shape
-    turning = qkv[:, :-kv_heads]
-    swapped = turning.roll(size // 2, -1)
-    turning.mul_(cos).addcmul_(swapped, sin)
-    pool.flatten(0, 1).transpose(0, 1).index_put_((slots,), qkv[:, -2 * kv_heads :])
-
-
-class Projection(Protocol):
-    def __call__(self, x: Tensor) -> Tensor: ...
-
-    def plus(self, x: Tensor, residual: Tensor) -> Tensor: ...
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """RoPE on [rows, heads, head size], by the angles of [rows, 1, head size]."""
+    out = x * cos
+    (low, high), (out_low, out_high), (sin_low, sin_high) = (each.chunk(2, -1) for each in (x, out, sin))
+    out_low.addcmul_(high, sin_low, value=-1)
+    out_high.addcmul_(low, sin_high)
+    return out
 
 
 @dataclass(frozen=True)
 class Operations:
     name: str
-    attention: Callable[[Sequence[Block], Tensor], Callable[[Tensor, Tensor], Tensor]]
+    attention: Callable[[Sequence[Block], Tensor, Rule], Attention]
     attention_rate: float = 0.6  # its FLOP/s as a part of the linear layers'
     cpu_batch: int = 512  # rows a lane: its activations should stay in cache
     cpu_block: int = 192  # and so should a block's scores
-    linear: Callable[..., Projection] = Linear
-    gated: Callable[[nn.Linear, nn.Linear], Callable[[Tensor], Tensor]] = Gated
+    linear: Callable[[nn.Linear], Product] = Linear
+    gated: Callable[[nn.Linear, nn.Linear], Product] = Gated
     rms_norm: Callable[[Tensor, Tensor, float], Tensor] = rms_norm
-    rotate_and_keep: Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], None] = rotate_and_keep
+    rotate: Rotate = rotate
+
+    def in_int8(self) -> "Operations":
+        name, rate = f"{self.name} and int8", self.attention_rate / 2
+        return replace(self, name=name, attention_rate=rate, linear=Int8Linear, gated=Int8Gated)
 
 
 TORCH = Operations("torch", FusedAttention)
 ONEDNN = Operations("onednn", TiledAttention)
 
 
-def has_simd(weight: Tensor) -> bool:
-    return packable(weight) and weight.dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()
+def has_simd(device: torch.device, dtype: torch.dtype) -> bool:
+    return packable(device, dtype) and dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()
 
 
 def simd() -> Operations:
+    """Our kernels, where a shape fills their registers."""
     # Imported here, so that a GPU needs only torch and transformers.
     from reward_service.engines.local.simd import attention, linear, rows
+    from reward_service.engines.local.simd.vectors import LINE
+
+    def attend(blocks: Sequence[Block], pool: Tensor, rule: Rule) -> Attention:
+        # The rows that see a key through a sliding window are not neighbours.
+        kind = TiledAttention if rule.reach or pool.shape[-1] % LINE else attention.SimdAttention
+        return kind(blocks, pool, rule)
 
     return Operations(
         "simd",
-        attention.SimdAttention,
+        attend,
         attention_rate=0.85,
         cpu_batch=1024,
         cpu_block=1024,
-        linear=linear.Linear,
-        gated=linear.Gated,
-        rms_norm=rows.rms_norm,
-        rotate_and_keep=rows.rotate_and_keep,
+        linear=lambda layer: (linear.Linear if linear.fits(layer) else Linear)(layer),
+        gated=lambda gate, up: (linear.Gated if linear.fits(gate) else Gated)(gate, up),
+        rms_norm=lambda x, *rest: (rms_norm if x.shape[-1] % LINE else rows.rms_norm)(x, *rest),
+        rotate=lambda x, *rest: (rotate if x.shape[-1] % LINE else rows.rotate)(x, *rest),
     )
 
 
-def choose(model: Any) -> Operations:
-    if not packable(model.lm_head.weight):
-        return TORCH
-    attention = model.model.layers[0].self_attn
-    widths = model.config.hidden_size, attention.q_proj.out_features, 2 * model.config.intermediate_size
-    fills_registers = attention.head_dim % 32 == 0 and not any(width % 64 for width in widths)
-    if not (has_simd(model.lm_head.weight) and fills_registers):
-        return ONEDNN
+def choose(device: torch.device, dtype: torch.dtype) -> Operations:
+    if not has_simd(device, dtype):
+        return ONEDNN if packable(device, dtype) else TORCH
     ours = simd()
     if torch.cpu._is_amx_tile_supported():
         # AMX multiplies several times faster than AVX-512, and only oneDNN uses it.
-        return replace(ONEDNN, name="amx", rms_norm=ours.rms_norm, rotate_and_keep=ours.rotate_and_keep)
+        return replace(ONEDNN, name="amx", rms_norm=ours.rms_norm, rotate=ours.rotate)
     return ours

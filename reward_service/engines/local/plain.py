@@ -1,21 +1,21 @@
-"""The model's own forward pass, one whole prompt at a time: for any architecture, and as the tree's reference."""
+"""The model's own forward pass, one whole prompt at a time: for any architecture, and as the others' reference."""
 
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from reward_service.engines.local.head import normalised, with_exact_labels
-from reward_service.engines.local.job import Job
+from reward_service.engines.local.head import Head
+from reward_service.engines.local.job import Job, Marking
 
 
 class PlainForward:
     name = "plain"
+    marking = Marking()
 
     def __init__(self, model: Any, context_length: int) -> None:
-        self._model = model
+        self._head, self._device = Head(model), model.device
         self.context_length = context_length
         accepted = inspect.signature(model.forward).parameters
         self._options = {key: value for key, value in (("logits_to_keep", 1), ("use_cache", False)) if key in accepted}
@@ -23,22 +23,13 @@ class PlainForward:
     def step(self, jobs: Sequence[Job], pulse: Callable[[], None]) -> None:
         pulse()
         job = jobs[0]
-        tokens = torch.from_numpy(job.tokens(job.answered))
-        logprobs = self._logprobs(tokens.to(self._model.device), torch.tensor(job.labels, device=self._model.device))
+        tokens, labels = (torch.tensor(ids, device=self._device) for ids in (job.tokens(job.answered), job.labels))
+        logprobs = self._head.logprobs(labels, input_ids=tokens[None], **self._options)[0, -1].cpu().numpy()
         job.spend(len(tokens))
-        job.answer(logprobs.cpu().numpy())
+        job.answer(logprobs)
 
     def has_room(self, jobs: Sequence[Job]) -> bool:
         return True
 
     def shrink(self) -> bool:
         return False
-
-    def _logprobs(self, tokens: Tensor, labels: Tensor) -> Tensor:
-        def refine(head: Any, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
-            # A hook, because some models cap or scale their logits after the head.
-            exact = type(head) is torch.nn.Linear
-            return with_exact_labels(logits[:, -1:], inputs[0][:, -1:], head, labels) if exact else logits
-
-        with self._model.get_output_embeddings().register_forward_hook(refine):
-            return normalised(self._model(input_ids=tokens[None], **self._options).logits[0, -1], labels)

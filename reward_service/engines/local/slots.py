@@ -12,8 +12,9 @@ MAX_PREFIXES = 256
 class Slots:
     """A slot is free when no path names it, so a failed batch or a dropped call has nothing to give back."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self, capacity: int, kept: int) -> None:
+        """Prefixes may hold `kept` slots beside those of the walks."""
+        self.capacity, self._kept = capacity, kept
         self._prefixes: dict[bytes, Path] = {}  # least recently used first
 
     def keep(self, prefix: Path) -> None:
@@ -33,8 +34,11 @@ class Slots:
     def free(self, count: int, walks: Iterable[Path]) -> Ints:
         """Up to `count` slots outside `walks`, evicting prefixes as needed. The lowest come first: they are warm."""
         users = np.zeros(self.capacity, np.int32)
-        for path in (*walks, *self._prefixes.values()):
+        for path in walks:
             users[path.slots] += 1
-        while self._prefixes and self.capacity - np.count_nonzero(users) < count:
+        most = min(self.capacity - count, int(np.count_nonzero(users)) + self._kept)
+        for path in self._prefixes.values():
+            users[path.slots] += 1
+        while self._prefixes and np.count_nonzero(users) > most:
             users[self._prefixes.pop(next(iter(self._prefixes))).slots] -= 1
         return np.flatnonzero(users == 0)[:count]

@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor
 
-from reward_service.engines.local.attention import Window
+from reward_service.engines.local.attention import Rule, Window
 from reward_service.engines.local.batch import Block
 
 SHIFT = -48.0
@@ -21,8 +21,8 @@ KEY_MULTIPLE = 32  # oneDNN compiles a kernel for each new shape
 
 
 class Tile:
-    def __init__(self, block: Block, pool: Tensor) -> None:
-        self.window = Window(block, pool, KEY_MULTIPLE)
+    def __init__(self, block: Block, pool: Tensor, rule: Rule) -> None:
+        self.window = Window(block, pool, rule, KEY_MULTIPLE)
         visible = self.window.visible()
         # Every row sees this many of the first keys.
         self._open = int(visible.all(0).cumprod(0).sum()) // KEY_MULTIPLE * KEY_MULTIPLE
@@ -40,15 +40,16 @@ class Tile:
 
 
 class TiledAttention:
-    def __init__(self, blocks: Sequence[Block], pool: Tensor) -> None:
-        self._tiles = [Tile(block, pool) for block in blocks]
+    def __init__(self, blocks: Sequence[Block], pool: Tensor, rule: Rule) -> None:
+        self._scale = rule.scale
+        self._tiles = [Tile(block, pool, rule) for block in blocks]
         self._spans = [slice(*ends) for ends in pairwise(accumulate((block.rows for block in blocks), initial=0))]
 
     def __call__(self, queries: Tensor, pool: Tensor) -> Tensor:
         """[rows, kv heads, group, head size], in and out."""
         rows, kv_heads, group, size = queries.shape
         scaled = queries.new_empty(kv_heads, rows, group, size)
-        torch.mul(queries.transpose(0, 1), size**-0.5, out=scaled)
+        torch.mul(queries.transpose(0, 1), self._scale, out=scaled)
         sums, totals = torch.empty_like(scaled), scaled.new_empty(kv_heads, rows, group)
         for tile, span in zip(self._tiles, self._spans, strict=True):
             tile.attend(scaled[:, span].flatten(1, 2), pool, sums[:, span].flatten(1, 2), totals[:, span].flatten(1))

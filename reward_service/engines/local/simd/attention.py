@@ -11,6 +11,7 @@ import torch
 from llvmlite import ir
 from torch import Tensor
 
+from reward_service.engines.local.attention import Rule
 from reward_service.engines.local.batch import Block
 from reward_service.engines.local.simd.jit import BF16, I32, Array, Cell, Kernel, Value, integer, loop, when
 from reward_service.engines.local.simd.vectors import (
@@ -38,7 +39,8 @@ LOWEST = -1e30  # finite, so that a query with no key so far gets weights of 0, 
 
 
 class SimdAttention:
-    def __init__(self, blocks: Sequence[Block], pool: Tensor) -> None:
+    def __init__(self, blocks: Sequence[Block], pool: Tensor, rule: Rule) -> None:
+        self._scale = rule.scale
         self._blocks = [(block.rows, torch.from_numpy(block.visibility(STRIP)).int()) for block in blocks]
         most = max((seen.shape[1] for _, seen in self._blocks), default=0)
         self._gathered = pool.new_empty(2, most, pool.shape[-1])
@@ -46,8 +48,8 @@ class SimdAttention:
 
     def __call__(self, queries: Tensor, pool: Tensor) -> Tensor:
         """[rows, kv heads, group, head size], in and out."""
-        out = queries.new_empty(queries.shape)
-        kernel = Kernel.of(_attend, *queries.shape[1:])
+        queries, out = queries.contiguous(), queries.new_empty(queries.shape)
+        kernel = Kernel.of(_attend, *queries.shape[1:], self._scale)
         done = 0
         for rows, seen in self._blocks:
             sizes = rows, queries.stride(0), seen.shape[1], pool.shape[2]
@@ -70,15 +72,16 @@ def _attend(
     kv_heads: int,
     group: int,
     size: int,
+    scale: float,
 ) -> None:
-    """One block. `seen` is its visibility [3, count]. The heads of a group share keys, so they share tiles too."""
+    """One block. `seen` is its visibility [4, count]. The heads of a group share keys, so they share tiles too."""
     keys, values = gathered, gathered + count * size
     first, end = seen + count, seen + count * 2
     for head in loop(0, kv_heads):
         pools = pool + head * capacity * size, pool + (head + kv_heads) * capacity * size
         _gather(*pools, seen, count, keys, values, size)
         for start in loop(0, rows * group, QUERIES):
-            tile = _Tile(start, rows, group, size)
+            tile = _Tile(start, rows, group, size, scale)
             tile.read(queries + head * (group * size), stride)
             strips = Cell(integer(0))
             for key in loop(0, count, STRIP):
@@ -107,9 +110,9 @@ def _gather(
 class _Tile:
     """The running softmax of QUERIES queries. One that runs past the block's end repeats the last query."""
 
-    def __init__(self, start: Value, rows: Value, group: int, size: int) -> None:
+    def __init__(self, start: Value, rows: Value, group: int, size: int, scale: float) -> None:
         self._start, self._last, self._group, self._size = start, rows * group - 1, group, size
-        self._scale = math.log2(math.e) / math.sqrt(size)
+        self._scale = math.log2(math.e) * scale
         self._rows = Array.local(I32, QUERIES)
         for lane in loop(0, QUERIES):
             self._rows[lane] = (self._query(lane) // group).short()

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from reward_service.engines.local.simd.jit import Array, Cell, Kernel, Value, loop
-from reward_service.engines.local.simd.vectors import HALVES, LINE, WIDTH, floats, fma, sqrt, store, total, widened
+from reward_service.engines.local.simd.vectors import LINE, WIDTH, floats, fma, sqrt, store, total, widened
 
 
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
@@ -24,34 +24,18 @@ def _rms_norm(x: Array, weight: Array, out: Array, count: Value, width: int, eps
             store(out + row + column, parts)
 
 
-def rotate_and_keep(qkv: Tensor, cos: Tensor, sin: Tensor, slots: Tensor, pool: Tensor) -> None:
-    rows, heads, size = qkv.shape
-    _, kv_heads, capacity, _ = pool.shape
-    kernel = Kernel.of(_rotate_and_keep, heads, kv_heads, size)
-    kernel(qkv, cos.contiguous(), sin.contiguous(), slots, pool, rows, capacity)
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    out = x.new_empty(x.shape)
+    Kernel.of(_rotate, *x.shape[1:])(x.contiguous(), cos.contiguous(), sin.contiguous(), out, len(x))
+    return out
 
 
-def _rotate_and_keep(
-    qkv: Array,
-    cos: Array,
-    sin: Array,
-    slots: Array,
-    pool: Array,
-    rows: Value,
-    capacity: Value,
-    heads: int,
-    kv_heads: int,
-    size: int,
-) -> None:
+def _rotate(x: Array, cos: Array, sin: Array, out: Array, rows: Value, heads: int, size: int) -> None:
     for row in loop(0, rows):
-        for head in loop(0, heads - kv_heads):
-            x, angles = qkv + (row * heads + head) * size, row * size
-            turned = [
-                widened(x, j) * widened(cos + angles, j) + widened(x, (j + size // 2) % size) * widened(sin + angles, j)
-                for j in range(0, size, WIDTH)
-            ]
-            store(x, turned)
-        for head in loop(0, 2 * kv_heads):
-            x = qkv + (row * heads + head + (heads - 2 * kv_heads)) * size
-            for j in range(0, size, LINE):
-                (pool + (head * capacity + slots[row]) * size)[j] = x.load(j, HALVES)
+        for head in loop(0, heads):
+            start, angles, turned = (row * heads + head) * size, row * size, []
+            for j in range(0, size, WIDTH):
+                own = widened(x + start, j) * widened(cos + angles, j)
+                other = widened(x + start, (j + size // 2) % size) * widened(sin + angles, j)
+                turned.append(own - other if j < size // 2 else own + other)
+            store(out + start, turned)

@@ -1,0 +1,86 @@
+"""How much of its arithmetic a judge can leave out, and still give the verdicts of the whole model."""
+
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .base import Floats, Judge
+from .builds import Builds
+
+log = logging.getLogger(__name__)
+
+# Model-written pairs of rollouts that are close in quality. Between a good one and a bad one, any depth would agree.
+PAIRS = Path(__file__).with_name("pairs") / "calibration.jsonl"
+KINDS = ("pairwise", "reference", "absolute", "transcript")  # of prompt, the cheapest first
+LEAST_CORRELATION, SCALES = 0.99, (0.85, 1.15)
+STEPS, FIRST_STEP, LOWEST_STEP = 18, 10, 6  # depths are tried in eighteenths of the layers
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Of one build's margins with those of the whole model. A margin has no natural sign, so neither is centred."""
+
+    correlation: float
+    scale: float
+
+    @classmethod
+    def of(cls, margins: Floats, exact: Floats) -> "Agreement":
+        product, (own, whole) = margins @ exact, (max(each @ each, 1e-12) for each in (margins, exact))
+        return cls(float(product / np.sqrt(own * whole)), float(product / whole))
+
+    @property
+    def passes(self) -> bool:
+        return self.correlation >= LEAST_CORRELATION and SCALES[0] <= self.scale <= SCALES[1]
+
+
+async def measure_depth(builds: Builds) -> int | None:
+    """One step above the lowest of an unbroken run of depths that pass. None for full depth."""
+    layers, _ = await builds.limits()
+    if not layers:
+        return None
+    depths = sorted({round(layers * step / STEPS) for step in range(LOWEST_STEP, STEPS)} - {0, layers})
+    first = round(layers * FIRST_STEP / STEPS)
+    passed: list[int] = []
+    for depth in reversed([depth for depth in depths if depth <= first]):
+        if not await passes(builds, depth, int8=False):
+            break
+        passed.insert(0, depth)
+    for depth in [depth for depth in depths if depth > first]:
+        if len(passed) < 2:
+            passed = [*passed, depth] if await passes(builds, depth, int8=False) else []
+    return passed[1] if len(passed) > 1 else None
+
+
+async def passes(builds: Builds, depth: int | None, *, int8: bool) -> bool:
+    """Whether this build agrees with the whole model in floats, on every kind of prompt."""
+    if int8:  # all the floats first, since a change of type loads the model again
+        for kind in KINDS:
+            await margins(await builds.judge(None, False), kind)
+    for kind in KINDS:
+        if not (await agreement(builds, depth, int8, kind)).passes:
+            return False
+    return True
+
+
+async def agreement(builds: Builds, depth: int | None, int8: bool, kind: str) -> Agreement:
+    exact = await margins(await builds.judge(None, False), kind)
+    found = Agreement.of(await margins(await builds.judge(depth, int8), kind), exact)
+    log.debug("depth %s, int8 %s, %s prompts: %s", depth, int8, kind, found)
+    return found
+
+
+async def margins(judge: Judge, kind: str) -> Floats:
+    """How far the first rollout of each pair is ahead of the second, under each criterion."""
+    pairs = [pair for pair in map(json.loads, PAIRS.read_bytes().splitlines()) if kind in pair["kinds"]]
+    return np.concatenate([await _margins(judge, pair, kind != "absolute") for pair in pairs])
+
+
+async def _margins(judge: Judge, pair: Any, paired: bool) -> Floats:
+    criteria = pair["criteria"]
+    case = await judge.prepare(pair["prompt"], pair["completions"], criteria, paired=paired, truncate=True)
+    first, second = (await (case.compare([(0, 1), (1, 0)], criteria) if paired else case.rate(criteria))).values
+    return np.subtract(first, second)
