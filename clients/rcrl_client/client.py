@@ -14,6 +14,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from .connection import Connection
 from .errors import ContentRefused, InvalidRequest, RcrlError, Unavailable, error_for
 from .schemas import (
+    Amendment,
     Failure,
     Group,
     History,
@@ -102,6 +103,12 @@ class AsyncClient:
     async def put_run(self, /, name: str, **settings: Any) -> Run:
         """Create a run, or confirm it. `settings` are those of `RunSettings`; `rubric` may also be a file's path."""
         return await self._call(Run, "PUT", _run_path(name), _json(run_settings(**settings)))
+
+    async def amend_run(self, name: str, *, rubric: Any = None, adopt_judge: bool = False) -> Run:
+        """Change a run's reward on purpose, and keep its place and history. `rubric` is given as to `put_run`."""
+        criteria = None if rubric is None else run_settings(rubric=rubric).rubric
+        amendment = _checked(Amendment, {"rubric": criteria, "adopt_judge": adopt_judge})
+        return await self._call(Run, "PATCH", _run_path(name), _json(amendment))
 
     async def get_run(self, name: str) -> Run:
         return await self._call(Run, "GET", _run_path(name))

@@ -17,19 +17,23 @@ from .group import (
     Usage,
 )
 from .history import History, ProgressPoint, Sample, SampleSummary, StepSummary
-from .messages import Message, TextOrChat
+from .messages import Function, Message, TextOrChat, Tool, ToolCall
+from .reasoning import Reasoning, message_answer, without_reasoning
 from .rubric import Criterion, Rubric
-from .run import CriterionWeight, Reasoning, Rewind, Run, RunSettings, StageAction
+from .run import Amendment, AmendmentRecord, CriterionWeight, Rewind, Run, RunSettings, StageAction
 from .service import Health, JudgeActivity, JudgeInfo
 
 __all__ = [
     "STATUS",
     "Alert",
+    "Amendment",
+    "AmendmentRecord",
     "Criterion",
     "CriterionRewards",
     "CriterionWeight",
     "Diagnostics",
     "Failure",
+    "Function",
     "Group",
     "Groups",
     "Health",
@@ -56,6 +60,10 @@ __all__ = [
     "StageAction",
     "StepSummary",
     "TextOrChat",
+    "Tool",
+    "ToolCall",
     "Usage",
     "explain",
+    "message_answer",
+    "without_reasoning",
 ]

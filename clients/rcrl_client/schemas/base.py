@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
+from pydantic_core import to_json
 
-from .limits import MAX_BODY_BYTES, MAX_STEP
+from .limits import MAX_BODY_BYTES, MAX_NAME_CHARS, MAX_STEP
 
 
 def _not_bool(value: Any) -> Any:
@@ -15,8 +16,24 @@ def _not_bool(value: Any) -> Any:
     return value
 
 
+def _valid_text(value: Any) -> Any:
+    try:
+        to_json(value)
+    except ValueError:
+        raise ValueError(_PLAINER["string_unicode"]) from None
+    return value
+
+
+def unset(value: object) -> bool:
+    """For `exclude_if`. A field that is not used is not written, so adding one changes no stored digest."""
+    return value is None or value is False
+
+
 # A length bound also makes pydantic refuse lone surrogates, which no tokenizer accepts.
 Text = Annotated[str, Field(max_length=MAX_BODY_BYTES)]
+Json = Annotated[JsonValue, AfterValidator(_valid_text)]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS)]
+Position = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
 Step = Annotated[int, Field(ge=0, le=MAX_STEP), BeforeValidator(_not_bool)]
 StepCount = Annotated[int, Field(ge=1, le=MAX_STEP), BeforeValidator(_not_bool)]
 RunName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$")]

@@ -1,17 +1,18 @@
 """A group to score, and its result."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import ConfigDict, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
-from .base import Input, Output, RunName, Step, explain
+from .base import Input, Name, Output, Position, RunName, Step, Text, explain, unset
 from .failures import Failure, Problem
-from .limits import MAX_GROUPS, MAX_ROLLOUTS
-from .messages import Completion, TextOrChat
+from .limits import MAX_GROUPS, MAX_ROLLOUTS, MAX_SCORES, MAX_TOOLS
+from .messages import Completion, TextOrChat, Tool
 from .rubric import Criteria
 
 Mode = Literal["pairwise", "swiss", "absolute"]
 Split = Literal["train", "eval"]
+Numbers = Annotated[list[float], Field(max_length=MAX_ROLLOUTS)]
 
 _EXAMPLE: dict[str, Any] = {
     "prompt": "Write a two-sentence story about a lighthouse.",
@@ -30,7 +31,9 @@ class Group(Input):
 
     prompt: TextOrChat
     completions: list[Completion] = Field(min_length=1, max_length=MAX_ROLLOUTS)
-    step: Step | None = Field(None, description="The 0-based optimiser step. Optional with `groups_per_step`.")
+    step: Step | None = Field(
+        None, description="The 0-based optimiser step. Optional with `criteria` or `groups_per_step`."
+    )
     run: RunName = "default"
     fingerprint: Annotated[str, Field(max_length=200)] | None = Field(None, description="From `PUT /runs/{run}`.")
     id: Annotated[str, Field(min_length=1, max_length=256)] | None = Field(
@@ -39,6 +42,31 @@ class Group(Input):
     split: Split = Field("train", description="`eval` is scored but never counted as training.")
     mode: Mode | None = Field(None, description="Defaults to the run's.")
     criteria: Criteria | None = Field(None, description="This prompt's own rubric, which replaces the curriculum.")
+    reference: Text | None = Field(
+        None, exclude_if=unset, description="What the judge sees and the policy did not, such as a model answer."
+    )
+    tools: Annotated[list[Tool], Field(max_length=MAX_TOOLS)] | None = Field(
+        None, exclude_if=unset, description="The tools that the policy was offered, as JSON schemas."
+    )
+    scores: Annotated[dict[Name, Numbers], Field(max_length=MAX_SCORES)] | None = Field(
+        None, exclude_if=unset, description="The caller's own numbers, one for each rollout. Higher is better."
+    )
+    unfinished: Annotated[list[Position], Field(max_length=MAX_ROLLOUTS)] | None = Field(
+        None, exclude_if=unset, description="Positions, from 0, of the rollouts that hit the trainer's length limit."
+    )
+
+    @model_validator(mode="after")
+    def _about_these_rollouts(self) -> Self:
+        size, scores = len(self.completions), self.scores or {}
+        for name, numbers in scores.items():
+            if len(numbers) != size:
+                raise ValueError(f"scores.{name}: has {len(numbers)} number(s) for {size} rollout(s)")
+        if self.unfinished and max(self.unfinished) >= size:
+            raise ValueError(f"unfinished: positions count from 0, so with {size} rollout(s) the last is {size - 1}")
+        for criterion in self.criteria or []:
+            if criterion.score and criterion.score not in scores:
+                raise ValueError(f"scores: has no {criterion.score!r}, which criterion {criterion.name!r} needs")
+        return self
 
 
 def _or_failure(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
@@ -113,6 +141,7 @@ class Result(Output):
     diagnostics: Diagnostics
     empty: list[int] = Field([], description="Positions of the rollouts that had no answer.")
     truncated: list[int] = Field([], description="Positions of the rollouts that were cut to fit the judge.")
+    unfinished: list[int] = Field([], description="Positions of the rollouts that the caller marked as unfinished.")
     progress: Progress | None = Field(None, description="For `eval` groups.")
     alerts: list[Alert] = Field([], description="The run's open alerts.")
 

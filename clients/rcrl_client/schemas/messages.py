@@ -2,11 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Discriminator, Field, JsonValue, Tag, field_validator, model_validator
-from pydantic_core import to_json
+from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
-from .base import Input, Text
+from .base import Input, Json, Text, unset
 from .limits import MAX_MESSAGES
+
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+_REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text")
+
+CallId = Annotated[str, Field(max_length=4096, coerce_numbers_to_str=True)]
 
 
 def text_or_list(expected: str) -> Discriminator:
@@ -19,7 +23,7 @@ def text_or_list(expected: str) -> Discriminator:
 
 
 class _ChatInput(Input):
-    # Chat APIs add fields of their own (ids, refusals, cache hints), none of which is judged.
+    # Chat APIs add fields of their own (annotations, cache hints), none of which is judged.
     model_config = ConfigDict(extra="ignore")
 
 
@@ -30,21 +34,22 @@ class TextPart(_ChatInput):
 
 class Function(_ChatInput):
     name: Text
-    arguments: JsonValue = None
-
-    @field_validator("arguments")
-    @classmethod
-    def _is_valid_text(cls, value: JsonValue) -> JsonValue:
-        try:
-            to_json(value)
-        except ValueError:
-            raise ValueError("holds a lone surrogate, which is not valid text") from None
-        return value
+    arguments: Json = None
 
 
 class ToolCall(_ChatInput):
     function: Function
+    id: CallId | None = Field(None, exclude_if=unset)
 
+
+def _named_tool(tool: dict[str, Any]) -> dict[str, Any]:
+    function = tool.get("function", tool)
+    if not (isinstance(function, dict) and isinstance(function.get("name"), str) and function["name"]):
+        raise ValueError("a tool needs a `name`, or a `function` that has one")
+    return tool
+
+
+Tool = Annotated[dict[Text, Json], AfterValidator(_named_tool)]
 
 Content = Annotated[
     Annotated[Text, Tag("<text>")] | Annotated[list[TextPart], Field(max_length=MAX_MESSAGES), Tag("<list>")],
@@ -57,17 +62,47 @@ class Message(_ChatInput):
     content: Content | None = None
     tool_calls: Annotated[list[ToolCall], Field(max_length=MAX_MESSAGES)] | None = None
     reasoning_content: Text | None = Field(None, description="Reasoning already split from `content`. Never judged.")
+    function_call: Function | None = Field(None, exclude_if=unset, description="The older form of one call.")
+    refusal: Text | None = Field(None, exclude_if=unset, description="Judged as the message's words.")
+    tool_call_id: CallId | None = Field(None, exclude_if=unset, description="The call that this result answers.")
+    name: Text | None = Field(None, exclude_if=unset, description="Of the tool that gave this result, or the speaker.")
 
     @model_validator(mode="before")
     @classmethod
     def _as_chat_apis_write_it(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        reasoning = [value[key] for key in ("reasoning_content", "reasoning", "thinking") if value.get(key) is not None]
+        reasoning = [value[key] for key in _REASONING_KEYS if value.get(key) is not None]
+        if isinstance(parts := value.get("content"), list):
+            spoken = [_as_text(part) for part in parts if _kind(part) not in _REASONING_PARTS]
+            reasoning += [""] * (len(spoken) < len(parts))
+            value = value | {"content": spoken}
         # Otherwise a misspelt `content` would be scored as an empty rollout.
-        if not (reasoning or value.keys() & {"content", "tool_calls"}):
+        if not (
+            reasoning or value.keys() & {"content", "tool_calls"} or value.get("function_call") or value.get("refusal")
+        ):
             raise ValueError("a message needs `content` or `tool_calls`")
-        return value | {"reasoning_content": reasoning[0]} if reasoning else value
+        return value | {"reasoning_content": next(filter(None, reasoning), reasoning[0])} if reasoning else value
+
+    @property
+    def text(self) -> str:
+        """Its content and its refusal."""
+        content = self.content or ""
+        words = content if isinstance(content, str) else "".join(part.text for part in content)
+        return "\n".join(filter(None, (words, self.refusal)))
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        """In either form. Some servers write one call in both."""
+        return self.tool_calls or ([ToolCall(function=self.function_call)] if self.function_call else [])
+
+
+def _kind(part: Any) -> Any:
+    return part.get("type") if isinstance(part, dict) else None
+
+
+def _as_text(part: Any) -> Any:
+    return {"type": "text", "text": part.get("refusal")} if _kind(part) == "refusal" else part
 
 
 TextOrChat = Annotated[

@@ -8,9 +8,9 @@ from .base import Input, Output, Step, StepCount
 from .group import Alert, Mode, Stage
 from .limits import MAX_CRITERIA, MAX_ROLLOUTS
 from .messages import text_or_list
+from .reasoning import Reasoning
 from .rubric import Criteria
 
-Reasoning = Literal["tagged", "prefilled", "none"]
 RubricChoice = Annotated[
     Annotated[str, Field(max_length=200), Tag("<text>")] | Annotated[Criteria, Tag("<list>")],
     text_or_list("the name of a built-in rubric or a list of criteria"),
@@ -45,6 +45,9 @@ class RunSettings(Input):
     min_steps_per_stage: StepCount | None = Field(None, description="Adaptive. Defaults to 0.3 `steps_per_stage`.")
     max_steps_per_stage: StepCount | None = Field(None, description="Adaptive. Defaults to 3 `steps_per_stage`.")
     truncate: bool = Field(False, description="Cut rollouts that exceed the judge's context instead of refusing.")
+    unfinished: Literal["judge", "lose"] = Field(
+        "judge", description="`lose` makes a rollout that a group marks as unfinished lose to every finished one."
+    )
     keep_rollouts: bool = Field(True, description="False stores no text, and so gives no progress curve.")
 
     @model_validator(mode="after")
@@ -64,6 +67,31 @@ class CriterionWeight(Output):
     name: str
     description: str
     weight: float = Field(description="At the latest step, before any dropout or sampling. 0 until its stage opens.")
+    score: str | None = Field(None, description="The caller's score that it ranks by. Null if it is judged.")
+    required: bool = False
+
+
+class Amendment(Input):
+    """A change to a run's reward, made on purpose. One that changes nothing is not recorded, so it can be repeated."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"adopt_judge": True}]})
+
+    rubric: RubricChoice | None = Field(
+        None, description="The whole rubric: the run's criteria in their order, reworded or not, then any new ones."
+    )
+    adopt_judge: bool = Field(False, description="Go on under the judge and prompt that the service has now.")
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if self.rubric is None and not self.adopt_judge:
+            raise ValueError("an amendment needs a `rubric`, or `adopt_judge: true`")
+        return self
+
+
+class AmendmentRecord(Output):
+    step: int = Field(description="The first training step under the amended reward.")
+    changes: list[str] = Field(description="One sentence for each, with the wording or judge before and after.")
+    fingerprint: str = Field(description="The run's, from then on.")
 
 
 class Run(Output):
@@ -79,6 +107,7 @@ class Run(Output):
     held: bool
     criteria: list[CriterionWeight] = Field(description="The whole rubric, in curriculum order.")
     alerts: list[Alert] = Field(description="Those that are open.")
+    amendments: list[AmendmentRecord] = Field([], description="Oldest first.")
 
     @field_validator("settings", mode="before")
     @classmethod
