@@ -105,7 +105,10 @@ class AsyncClient:
         return await self._call(Run, "PUT", _run_path(name), _json(run_settings(**settings)))
 
     async def amend_run(self, name: str, *, rubric: Any = None, adopt_judge: bool = False) -> Run:
-        """Change a run's reward on purpose, and keep its place and history. `rubric` is given as to `put_run`."""
+        """Change a run's reward on purpose, and keep its place and history.
+
+        `rubric` is the whole new rubric, given as to `put_run`. With none, the run adopts the service's judge.
+        """
         criteria = None if rubric is None else run_settings(rubric=rubric).rubric
         amendment = _checked(Amendment, {"rubric": criteria, "adopt_judge": adopt_judge})
         return await self._call(Run, "PATCH", _run_path(name), _json(amendment))

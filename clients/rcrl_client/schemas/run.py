@@ -79,13 +79,9 @@ class Amendment(Input):
     rubric: RubricChoice | None = Field(
         None, description="The whole rubric: the run's criteria in their order, reworded or not, then any new ones."
     )
-    adopt_judge: bool = Field(False, description="Go on under the judge and prompt that the service has now.")
-
-    @model_validator(mode="after")
-    def _changes_something(self) -> Self:
-        if self.rubric is None and not self.adopt_judge:
-            raise ValueError("an amendment needs a `rubric`, or `adopt_judge: true`")
-        return self
+    adopt_judge: bool = Field(
+        False, description="Go on under the judge and prompt that the service has now. Implied with no `rubric`."
+    )
 
 
 class AmendmentRecord(Output):
