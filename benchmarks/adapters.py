@@ -56,7 +56,8 @@ def verl(folder, tokenizer, rollouts):
         sampler._start(0)
         batch = SimpleNamespace(keys=[f"{n // SIZE}_{n % SIZE}_0" for n in range(len(rollouts))], partition_id="train")
         mask = torch.ones(TOKENS, dtype=torch.int64)
-        rows = [{"raw_prompt": PROMPT, "responses": torch.tensor(each), "response_mask": mask} for each in rollouts]
+        prompt = {"raw_prompt": PROMPT, "prompts": torch.tensor(tokenizer.encode(PROMPT[0]["content"]))}
+        rows = [prompt | {"responses": torch.tensor(each), "response_mask": mask} for each in rollouts]
         tq.kv_batch_put(**vars(batch), fields=list_of_dict_to_tensordict(rows))
         yield lambda: sampler._score(batch, 0, "train")
         tq.close()

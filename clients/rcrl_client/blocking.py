@@ -21,17 +21,21 @@ def _loop(pid: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Run `work` on this process's loop, from any other thread."""
+    future = asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # After Ctrl-C, it must not go on in the background.
+
+
 def _blocking(
     method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Client", P], T]:
     @wraps(method)
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        client, loop = self._bound()
-        future = asyncio.run_coroutine_threadsafe(method(client, *args, **kwargs), loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # After Ctrl-C, the request must not go on in the background.
+        return wait_for(method(self._bound(), *args, **kwargs))
 
     return call
 
@@ -41,12 +45,13 @@ class Client:
 
     def __init__(self, url: str | None = None, token: str | None = None, **options: Any) -> None:
         self._make = partial(AsyncClient, url, token, **options)
-        self._by_process: dict[int, tuple[AsyncClient, asyncio.AbstractEventLoop]] = {}
+        self._by_process: dict[int, AsyncClient] = {}
         self._bound()
+        _loop(os.getpid())  # Before threads can race to make it.
 
-    def _bound(self) -> tuple[AsyncClient, asyncio.AbstractEventLoop]:
+    def _bound(self) -> AsyncClient:
         pid = os.getpid()
-        return self._by_process.get(pid) or self._by_process.setdefault(pid, (self._make(), _loop(pid)))
+        return self._by_process.get(pid) or self._by_process.setdefault(pid, self._make())
 
     def __enter__(self) -> Self:
         return self

@@ -5,15 +5,18 @@ import secrets
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import httpx
+from tenacity import RetryError, Retrying, retry_if_exception_type, wait_fixed
 
 from .errors import Unavailable
+
+_OURS = {"store", "host", "port", "token", "token_file", "exit_with_parent"}  # `local_service` decides these.
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,25 @@ def local_service(store: str | Path, settings: Mapping[str, object] | None = Non
             process.kill()
 
 
+@cache
+def service_settings() -> frozenset[str]:
+    """The names that `local_service` takes. The service reads them from its environment, so it cannot see a typo."""
+    ask = "from reward_service.settings import Settings; print(*Settings.model_fields)"
+    answer = subprocess.run([sys.executable, "-c", ask], capture_output=True, text=True, check=False)
+    if answer.returncode:
+        cause = answer.stderr.strip().rpartition("\n")[2]
+        raise Unavailable(f"the service cannot run in this environment: {cause}", "exited")
+    return frozenset(answer.stdout.split()) - _OURS
+
+
 def _await_listening(process: subprocess.Popen[bytes], url: str) -> None:
     # No deadline: the first start downloads the judge.
-    with httpx.Client(trust_env=False) as http:
-        while process.poll() is None:
-            with suppress(httpx.TransportError):
-                if http.get(f"{url}/healthz").is_success:
-                    return
-            time.sleep(0.1)
-    raise Unavailable(f"the service did not start (exit status {process.returncode}); see its message above", "exited")
+    polling = Retrying(
+        retry=retry_if_exception_type(httpx.HTTPError), wait=wait_fixed(0.1), stop=lambda _: process.poll() is not None
+    )
+    try:
+        with httpx.Client(trust_env=False) as http:
+            polling(lambda: http.get(f"{url}/healthz").raise_for_status())
+    except RetryError:
+        message = f"the service did not start (exit status {process.returncode}); see its message above"
+        raise Unavailable(message, "exited") from None

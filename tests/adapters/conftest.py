@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from rcrl_client import Client
+from rcrl_client import Client, Group
 
 
 @pytest.fixture
@@ -12,6 +12,19 @@ def client(service, monkeypatch):
     monkeypatch.setenv("RCRL_TOKEN", service.token)
     with Client() as client:
         yield client
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The groups that adapters in this process send."""
+    sent, score_groups = [], Client.score_groups
+
+    def recording(self, groups):
+        sent.extend(Group(**group) for group in groups)
+        return score_groups(self, groups)
+
+    monkeypatch.setattr(Client, "score_groups", recording)
+    return sent
 
 
 @pytest.fixture

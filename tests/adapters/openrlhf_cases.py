@@ -101,6 +101,35 @@ def test_a_prompts_own_criteria_come_from_a_column(launch, client, name):
     assert [sample["scores"] for sample in samples] == pytest.approx(direct.rewards)
 
 
+def test_references_tools_scores_and_unfinished_rollouts_are_sent(launch, sent):
+    cells = {"answer": "red sea", "tools": [{"name": "refund"}], "banned": "fox"}
+    prompts, probes = ([row | cells for row in rows] for rows in (PROMPTS, PROBES))
+    options = {
+        "reference_column": "answer",
+        "tools_column": "tools",
+        "scores": "{clean: tests/adapters/checks.py:without}",
+        "rubric": "[is vivid, {score: clean, required: true}]",
+    }
+    arguments = [f"--rcrl.{option}={value}" for option, value in options.items()]
+    worker = LocalWorker(launch(*arguments, prompts=prompts, probes=probes))
+    samples = asyncio.run(worker.group(label="red sea", max_tokens=8))
+    (group,) = (group for group in sent if group.split == "train")
+    assert [(each.reference, each.tools) for each in sent] == [("red sea", cells["tools"])] * 4
+    assert group.scores == {"clean": ["fox" not in text for text in group.completions]}
+    assert group.unfinished == [n for n, sample in enumerate(samples) if sample["truncated"]]
+    logs = samples[0]["extra_logs"]
+    assert 0 < logs["rcrl/unfinished"] == len(group.unfinished) / 4
+    assert logs["rcrl/score/clean"] == sum(group.scores["clean"]) / 4
+    with pytest.raises(TrainingStopped, match="same prompt and 'answer' but differ"):
+        launch(*arguments, prompts=[*prompts, prompts[0] | {"banned": "cat"}], probes=probes)
+
+
+def test_a_prompt_opens_the_reasoning_though_the_first_did_not(launch, sent):
+    samples = asyncio.run(LocalWorker(launch()).group(thinking=True))
+    answers = [answer(sample["observation_tokens"]).partition("</think>")[2].strip() for sample in samples]
+    assert [group.completions for group in sent if group.split == "train"] == [answers]
+
+
 @pytest.mark.parametrize(
     ("extra", "rows", "message"),
     [

@@ -61,8 +61,8 @@ class LocalWorker:
     def __init__(self, agent_file):
         self.executor, self.llm = _load_agent_executor(agent_file), AsyncLLMEngine()
 
-    def group(self, text="write sea", label="", size=4):
+    def group(self, text="write sea", label="", size=4, max_tokens=64, **template):
         tokenizer = self.llm.tokenizer
-        prompt = tokenizer.apply_chat_template(tiny.chat(text), tokenize=False, add_generation_prompt=True)
-        params = SimpleNamespace(max_tokens=64, logprobs=None)
+        prompt = tokenizer.apply_chat_template(tiny.chat(text), tokenize=False, add_generation_prompt=True, **template)
+        params = SimpleNamespace(max_tokens=max_tokens, logprobs=None)
         return self.generate_responses(prompt, label, params, 2048, tokenizer, size)

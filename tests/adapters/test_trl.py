@@ -9,8 +9,6 @@ import pytest
 
 pytest.importorskip("trl")
 
-import trl
-
 from rcrl_client import TrainingStopped
 from rcrl_client.adapters.trl import RcrlReward
 from rcrl_client.launch import free_port
@@ -118,36 +116,36 @@ def test_two_ranks_share_split_groups_and_errors(client, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("template", "reasoning", "rollouts"),
+    ("template", "rollouts"),
     [
-        ({}, "tagged", ["<think> good good </think> bad", "<think> bad </think> good <end>", "<think> good", "bad"]),
-        ({"thinking": True}, "prefilled", ["good good </think> bad", "</think> good", "good", "sea </think> bad"]),
+        ({}, ["<think> good good </think> bad", "<think> bad </think> good <end>", "<think> good", "bad"]),
+        ({"thinking": True}, ["good good </think> bad", "</think> good", "good", "sea </think> bad"]),
     ],
 )
-def test_reasoning_is_not_judged_though_its_tags_are_special(client, name, tmp_path, template, reasoning, rollouts):
+def test_reasoning_is_not_judged_though_its_tags_are_special(client, name, tmp_path, template, rollouts):
     reward = RcrlReward(name)
     rewards = score_once(make_trainer(reward, tmp_path, chat_template_kwargs=template), reward, rollouts)
-    assert client.get_run(name).settings.reasoning == reasoning
     assert rewards == rewards_of(client, name, ["bad", "good", "", "bad"])
 
 
-def test_tool_turns_under_a_template_that_opens_the_reasoning(client, name, tmp_path):
-    from transformers import AutoTokenizer
-    from trl.chat_template_utils import parse_response
+def test_scores_gate_the_reward_and_unfinished_rollouts_lose(client, name, tmp_path):
+    def allowed(answer, banned):
+        return banned not in answer
 
-    def clock() -> str:
-        """Tell the time."""
-        return "noon"
+    rubric = ["is vivid", {"score": "allowed", "required": True}]
+    reward = RcrlReward(name, rubric=rubric, scores=[allowed], unfinished="lose")
+    rollouts = ["good good fox <end>", "good good good", "<think> fox </think> bad <end>", "good <end>"]
+    gated, cut, plain, good = score_once(make_trainer(reward, tmp_path), reward, rollouts, banned=["fox"] * 4)
+    assert gated < cut < plain < good
 
-    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-    tokenizer.chat_template = (Path(trl.__file__).parent / "chat_templates/qwen3_5_think.jinja").read_text()
-    reward = RcrlReward(name)
-    trainer = make_trainer(reward, tmp_path, trainer_options={"processing_class": tokenizer, "tools": [clock]})
-    prefix = tokenizer.apply_chat_template(tiny.chat("write sea"), add_generation_prompt=True)["input_ids"]
-    rollouts = ["good good\n</think>\n\nbad", "\n</think>\n\ngood", "good good good", "unparsed good</think>bad"]
-    parsed = [[parse_response(tokenizer, tokenizer.encode(text), prefix)] for text in rollouts[:3]]
-    rewards = score_once(trainer, reward, rollouts, [*parsed, [{"role": "assistant", "content": rollouts[3]}]])
-    assert rewards == rewards_of(client, name, ["bad", "good", "", "bad"])
+
+def test_the_share_of_unfinished_rollouts_and_each_scores_mean_are_logged(client, name, tmp_path):
+    trainer = make_trainer(RcrlReward(name, scores={"length": lambda tokens: tokens}), tmp_path)
+    trainer.train()
+    history = trainer.state.log_history
+    assert logged(history, "rcrl/unfinished") == logged(history, "completions/clipped_ratio")
+    assert 0 < sum(logged(history, "rcrl/unfinished")) < 2
+    assert logged(history, "rcrl/score/length") == logged(history, "completions/mean_length")
 
 
 def test_a_prompts_own_criteria_come_from_a_column(client, name, tmp_path):

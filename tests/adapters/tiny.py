@@ -23,10 +23,11 @@ def tokenizer():
     )
 
 
-def policy():
+def policy(vocabulary=None):
+    vocabulary = vocabulary or len(SPECIAL + WORDS)
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = LlamaConfig(vocab_size=len(SPECIAL + WORDS), pad_token_id=0, eos_token_id=1, bos_token_id=None, **sizes)
+    config = LlamaConfig(vocab_size=vocabulary, pad_token_id=0, eos_token_id=1, bos_token_id=None, **sizes)
     return LlamaForCausalLM(config)
 
 

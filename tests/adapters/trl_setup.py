@@ -47,13 +47,14 @@ def make_trainer(reward, folder, rows=None, trainer_options=None, **config):
         "save_strategy": "no",
     }
     fixed = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "report_to": "none", "disable_tqdm": True}
+    trainer_options = {"processing_class": tiny.tokenizer()} | (trainer_options or {})
     trainer = GRPOTrainer(
-        model=tiny.policy(),
+        model=tiny.policy(len(trainer_options["processing_class"])),
         reward_funcs=[reward],
         args=GRPOConfig(str(folder), **defaults | fixed | config),
         train_dataset=Dataset.from_list(rows),
         eval_dataset=Dataset.from_list(probes),
-        **{"processing_class": tiny.tokenizer()} | (trainer_options or {}),
+        **trainer_options,
     )
     reward.attach(trainer)
     return trainer

@@ -101,6 +101,54 @@ def test_a_prompts_own_criteria_come_from_a_column(build, client, name, tmp_path
         fit(build(column))
 
 
+def test_references_scores_and_unfinished_rollouts_are_sent(build, client, name, sent, logs, tmp_path):
+    rows = [json.loads(line) for line in (EXAMPLES / "probes.jsonl").read_text().splitlines()]
+    rows = [row | {"banned": "fox", "reward_model": {"ground_truth": "red sea"}} for row in rows]
+    (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    trainer = build(
+        f"{KWARGS}.reference_column=reward_model.ground_truth",
+        f"{KWARGS}.scores.clean=tests/adapters/checks.py:without",
+        f"{KWARGS}.rubric=[is vivid,{{score:clean,required:true}}]",
+        *(f"data.train_files={file}", f"data.val_files={file}", "data.max_response_length=10"),
+    )
+    fit(trainer)
+    groups = [group for group in sent if group.split == "train"]
+    assert {group.reference for group in groups} == {"red sea"}
+    assert all(group.scores == {"clean": ["fox" not in text for text in group.completions]} for group in groups)
+    # Four tokens are reasoning, so a sixth word leaves no room for the end.
+    cut = [[n for n, text in enumerate(group.completions) if len(text.split()) == 6] for group in groups]
+    assert [group.unfinished or [] for group in groups] == cut
+    assert 0 < sum(share for _, share in logs("rcrl/unfinished")) * 8 == sum(map(len, cut)) < 24
+    assert 0 < min(mean for _, mean in logs("rcrl/score/clean")) < 1
+
+
+def test_a_row_decides_its_reasoning_and_its_tools(build, client, name, sent, tmp_path):
+    functions = [
+        f'@function_tool\ndef {tool}() -> str:\n    """Do it."""\n    return "ok"\n' for tool in ("clock", "refund")
+    ]
+    (file := tmp_path / "tools.py").write_text(
+        "\n".join(["from verl.tools.function_tool import function_tool", *functions])
+    )
+    trainer = build(f"actor_rollout_ref.rollout.multi_turn.function_tool_path={file}")
+    trainer.replay_buffer._start(0)
+    rows = {
+        "a_0_0": ("<assistant>", "good", "single_turn_agent", None),
+        "b_0_0": ("<assistant> <think>", "bad </think> good", "tool_agent", None),
+        "c_0_0": ("<assistant> <think> </think>", "good", "tool_agent", ["refund"]),
+    }
+    fields = []
+    for prompt, response, agent, selection in rows.values():
+        prompt, response = (torch.tensor(trainer.tokenizer.encode(text)) for text in (prompt, response))
+        tokens = {"prompts": prompt, "responses": response, "response_mask": torch.ones_like(response)}
+        row = {"raw_prompt": tiny.chat("write"), "agent_name": agent, "extra_info": {"tool_selection": selection}}
+        fields.append(tokens | row)
+    tq.kv_batch_put(keys=list(rows), partition_id="train", fields=tensordict_utils.list_of_dict_to_tensordict(fields))
+    trainer.replay_buffer._score(SimpleNamespace(keys=list(rows), partition_id="train"), 0, "train")
+    assert [group.completions for group in sent] == [["good"]] * 3
+    offered = [[tool["function"]["name"] for tool in group.tools or []] for group in sent]
+    assert offered == [[], ["clock", "refund"], ["refund"]]
+
+
 def test_only_a_sessions_last_output_is_judged_and_tool_text_is_not_the_policys(build, client, name):
     trainer = build()
     trainer.replay_buffer._start(0)
@@ -108,7 +156,7 @@ def test_only_a_sessions_last_output_is_judged_and_tool_text_is_not_the_policys(
     tokens = [torch.tensor(trainer.tokenizer.encode(text)) for text in rows.values()]
     masks = [torch.tensor(mask) for mask in ([1, 0], [1], [1, 1, 1])]
     fields = [
-        {"raw_prompt": tiny.chat("write"), "responses": each, "response_mask": mask}
+        {"raw_prompt": tiny.chat("write"), "prompts": tokens[1], "responses": each, "response_mask": mask}
         for each, mask in zip(tokens, masks, strict=True)
     ]
     tq.kv_batch_put(keys=list(rows), partition_id="train", fields=tensordict_utils.list_of_dict_to_tensordict(fields))

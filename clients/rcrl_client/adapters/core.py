@@ -13,9 +13,11 @@ from ..blocking import Client
 from ..client import run_settings
 from ..errors import ContentRefused, InvalidRequest, NotFound, TrainingStopped
 from ..schemas import Diagnostics, Result, Run, Split
+from .columns import Columns, Row, column_of
 from .guard import Guard, is_tied
-from .preflight import Plan, cautions, check_group_size, check_lengths, timeout_caution
-from .text import own_criteria, plain
+from .preflight import TrainingShape, cautions, check_group_size, check_lengths, check_scores, timeout_caution
+from .rollouts import SampledGroup
+from .scores import ScoreFunctions, Sources
 
 log = logging.getLogger("rcrl")
 
@@ -24,21 +26,12 @@ NO_ADVANTAGE = 0.5
 
 
 @dataclass(frozen=True)
-class Rollouts:
-    """A group as a trainer holds it."""
-
-    prompt: Any
-    completions: Sequence[Any]
-    criteria: Any = None
-
-
-@dataclass(frozen=True)
 class Scored:
     rewards: list[list[float]]
     metrics: dict[str, float]
 
 
-class Scorer:
+class RunSession:
     """One training's use of one run. `settings` are those of `RunSettings`. Threads may share `score`."""
 
     def __init__(
@@ -47,6 +40,10 @@ class Scorer:
         url: str | None = None,
         token: str | None = None,
         *,
+        criteria_column: str | None = None,
+        reference_column: str | None = None,
+        tools_column: str | None = None,
+        scores: Sources = None,
         overwrite: bool = False,
         patience: float = 1200,
         max_tied_groups: int = 64,
@@ -55,6 +52,8 @@ class Scorer:
         if "rubric" in settings:
             run_settings(**settings)  # A fault should show before the policy has loaded.
         self.name, self.url = run, url or os.environ.get("RCRL_URL")
+        self.columns = Columns(criteria_column, reference_column, tools_column)
+        self.functions = ScoreFunctions(scores)
         self.client = Client(url, token, patience=patience)
         self._starting = Client(url, token, patience=min(patience, START_PATIENCE))
         self._settings = settings
@@ -64,15 +63,15 @@ class Scorer:
         self._alerts: set[tuple[str, int]] = set()
         self._timed = False
 
-    def start(self, plan: Plan, step: int, *, rewind: bool = True) -> Run:
+    def start(self, shape: TrainingShape, step: int, *, rewind: bool = True) -> Run:
         """Open the run for a training that begins or resumes at `step`. One process calls this, once."""
-        check_group_size(plan.group_size)
+        check_group_size(shape.group_size)
         judge = self._starting.judge()
         try:
             old = self._starting.get_run(self.name)
         except NotFound:
             old = None
-        settings = self._full_settings(plan, old)
+        settings = self._full_settings(shape, old, step)
         if old and step == 0:
             self._make_way(old)
         if not old and step > 0 and ("rubric" not in settings or settings.get("pacing") == "adaptive"):
@@ -82,28 +81,29 @@ class Scorer:
                 "run_state_lost",
             )
         run = self._starting.put_run(self.name, **settings)
-        check_lengths(plan, run, judge)
+        check_lengths(shape, run, judge)
+        check_scores(run, self.functions.names)
         if rewind and (old or step > 0):
             run = self._starting.rewind(self.name, step)
-        for caution in cautions(plan, run):
+        for caution in cautions(shape, run, self.functions.names):
             log.warning("rcrl: %s", caution)
-        self.join(plan, run)
+        self.join(shape, run)
         return run
 
-    def join(self, plan: Plan, run: Run) -> None:
-        """Score under a run that is already open."""
-        self._plan, self._run = plan, run
+    def needed(self, row: Row) -> list[str]:
+        """The columns of a dataset that the options and the score functions read."""
+        return list(
+            dict.fromkeys([*(column_of(row, name) for name in self.columns.names), *self.functions.columns(row)])
+        )
 
-    def score(self, groups: Sequence[Rollouts], step: int | None, split: Split) -> Scored:
+    def join(self, shape: TrainingShape, run: Run) -> None:
+        """Score under a run that is already open."""
+        self._shape, self._run = shape, run
+
+    def score(self, groups: Sequence[SampledGroup], step: int | None, split: Split) -> Scored:
         """Rewards in the groups' order. `step` is 0-based, or None where the run counts."""
-        common = {"run": self.name, "fingerprint": self._run.fingerprint, "step": step, "split": split}
-        requests = [
-            {"prompt": plain(each.prompt), "completions": each.completions, "criteria": own_criteria(each.criteria)}
-            | common
-            for each in groups
-        ]
         began = time.monotonic()
-        outcomes = [_usable(outcome) for outcome in self.client.score_groups(requests)]
+        outcomes = self._outcomes(groups, step, split)
         seconds = time.monotonic() - began
         results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
         if refusals := [outcome for outcome in outcomes if isinstance(outcome, ContentRefused)]:
@@ -113,12 +113,12 @@ class Scorer:
                 self._guard.observe(outcomes)
                 if results and not self._timed:
                     self._timed = True
-                    for caution in timeout_caution(self._plan, self._run, results, seconds):
+                    for caution in timeout_caution(self._shape, self._run, results, seconds):
                         log.warning("rcrl: %s", caution)
             metrics = {"seconds": seconds, "refused": len(refusals) / len(groups)}
-            metrics |= _summary(results) | self._alert_metrics(results)
+            metrics |= _summary(results) | _rollout_summary(groups) | self._alert_metrics(results)
         rewards = [
-            outcome.rewards if isinstance(outcome, Result) else [NO_ADVANTAGE] * len(group.completions)
+            outcome.rewards if isinstance(outcome, Result) else [NO_ADVANTAGE] * len(group.rollouts)
             for group, outcome in zip(groups, outcomes, strict=True)
         ]
         return Scored(rewards, _prefixed(metrics))
@@ -133,10 +133,24 @@ class Scorer:
         rates = {"win_rate": point.win_rate, "win_rate_low": low, "win_rate_high": high, "win_rate_step": point.step}
         return _prefixed(rates | {f"criterion_win_rate/{name}": rate for name, rate in point.criteria.items()})
 
-    def _full_settings(self, plan: Plan, old: Run | None) -> dict[str, Any]:
+    def _outcomes(
+        self, groups: Sequence[SampledGroup], step: int | None, split: Split
+    ) -> list[Result | ContentRefused]:
+        common = {"run": self.name, "fingerprint": self._run.fingerprint, "step": step, "split": split}
+        faults = [next((rollout.fault for rollout in group.rollouts if rollout.fault), None) for group in groups]
+        whole = [group for group, fault in zip(groups, faults, strict=True) if not fault]
+        served = iter(self.client.score_groups([each.request(self._run.settings.reasoning) | common for each in whole]))
+        return [ContentRefused(fault, "score_failed") if fault else _usable(next(served)) for fault in faults]
+
+    def _full_settings(self, shape: TrainingShape, old: Run | None, step: int) -> dict[str, Any]:
         # A run made by `PUT` must not fall back to the default rubric because the trainer names none.
         kept = old.settings.model_dump(exclude_none=True) if old and "rubric" not in self._settings else {}
-        return kept | {"reasoning": plan.reasoning, "groups_per_step": plan.groups_per_step} | self._settings
+        # Earlier releases' adapters chose `reasoning` themselves, so a run may have one that its script never named.
+        if old and not (step == 0 and self._overwrite):
+            kept["reasoning"] = old.settings.reasoning
+        else:
+            kept.pop("reasoning", None)
+        return kept | {"groups_per_step": shape.groups_per_step} | self._settings
 
     def _make_way(self, old: Run) -> None:
         if self._overwrite:
@@ -181,6 +195,14 @@ def _summary(results: Sequence[Result]) -> dict[str, float]:
         if known := [value for result in results if (value := getattr(result.diagnostics, name)) is not None]:
             summary[name] = fmean(known)
     return summary
+
+
+def _rollout_summary(groups: Sequence[SampledGroup]) -> dict[str, float]:
+    rollouts = [rollout for group in groups for rollout in group.rollouts]
+    summary = {"unfinished": fmean(rollout.unfinished for rollout in rollouts)}
+    for name in {name for rollout in rollouts for name in rollout.scores}:
+        summary[f"score/{name}"] = fmean(rollout.scores[name] for rollout in rollouts if name in rollout.scores)
+    return dict(sorted(summary.items()))
 
 
 def _prefixed(metrics: dict[str, float]) -> dict[str, float]:

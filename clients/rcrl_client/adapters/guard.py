@@ -32,7 +32,7 @@ class Guard:
         # One refusal early on says nothing about their share.
         if refusal and self._refused > max(1, MAX_REFUSED_SHARE * self._groups):
             raise TrainingStopped(
-                f"the service refused {self._refused} of {self._groups} training groups, which is over "
+                f"rcrl refused {self._refused} of {self._groups} training groups, which is over "
                 f"{MAX_REFUSED_SHARE:.0%}. The last: {refusal}",
                 "too_many_refused",
             )

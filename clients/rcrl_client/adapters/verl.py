@@ -1,7 +1,6 @@
 """A sampler for verl's v1 trainer, the one hook that sees whole groups and the step."""
 
 from collections import defaultdict
-from itertools import groupby
 from typing import Any
 
 import torch
@@ -12,9 +11,11 @@ from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
 
 from ..errors import TrainingStopped
 from ..schemas import Split
-from .core import Rollouts, Scorer, log
-from .preflight import Plan, check_group_size, check_rows
-from .text import Decoder, template_reasoning
+from .columns import Row, plain
+from .core import RunSession, log
+from .decoding import RolloutDecoder
+from .preflight import TrainingShape, check_columns, check_group_size, check_rows
+from .rollouts import SampledGroup, SampledRollout
 
 PATH = f"pkg://{__name__}"
 
@@ -45,8 +46,7 @@ class _Sync(ReplayBuffer):  # type: ignore[misc]
         options: Any = OmegaConf.to_container(arguments["sampler_kwargs"], resolve=True)
         if "run" not in options:
             raise TrainingStopped("name the run: +trainer.v1.sampler.sampler_kwargs.run=NAME", "no_run")
-        self._column: str | None = options.pop("criteria_column", None)
-        self._scorer = Scorer(str(options.pop("run")), **options)
+        self._session = RunSession(str(options.pop("run")), **options)
         self._started = False
         self._validated = 0
         _take_over_rewards(self._trainer.config)
@@ -65,45 +65,45 @@ class _Sync(ReplayBuffer):  # type: ignore[misc]
             # verl drops a validation batch's metrics, and the win rate needs all of the batches.
             if self._validated >= len(self._trainer.val_dataset):
                 self._validated = 0
-                if progress := self._scorer.progress(step):
+                if progress := self._session.progress(step):
                     self._trainer.logger.log(data={f"val-{key}": each for key, each in progress.items()}, step=step)
         return batch, metrics
 
     def _start(self, step: int) -> None:
-        trainer, config = self._trainer, self._trainer.config
-        for dataset in (trainer.train_dataset, trainer.val_dataset):
-            check_rows(dataset, self._column, "data_source", "reward_model")  # verl's reward loop reads those two.
+        trainer, config, session = self._trainer, self._trainer.config, self._session
+        self._tools = getattr(trainer.train_dataset, "tool_schemas", None) or []
+        known_tokens, self._fields = 0, {}
+        for split, dataset in (("train", trainer.train_dataset), ("eval", trainer.val_dataset)):
+            check_columns(dataset, session.functions, "data_source", "reward_model")  # verl's reward loop reads those.
+            known_tokens = max(known_tokens, check_rows(dataset, session.columns, session.functions, self._tools))
+            self._fields[split] = session.needed(dataset[0]) + (["agent_name", "extra_info"] if self._tools else [])
         algorithm = config.algorithm
         divides = str(algorithm.adv_estimator).startswith("grpo") and algorithm.norm_adv_by_std_in_grpo
-        template = config.data.get("apply_chat_template_kwargs") or {}
-        plan = Plan(
+        shape = TrainingShape(
             group_size=config.actor_rollout_ref.rollout.n,
-            reasoning=template_reasoning(trainer.processor or trainer.tokenizer, **template),
             prompt_tokens=config.data.max_prompt_length,
             rollout_tokens=config.actor_rollout_ref.rollout.response_length,
+            known_tokens=known_tokens,
             steps=trainer.total_training_steps,
-            own_criteria=self._column is not None,
+            own_criteria=session.columns.criteria is not None,
             stop_dividing="algorithm.norm_adv_by_std_in_grpo=False" if divides else None,
         )
         # Only validating an old checkpoint must not erase the history after it.
-        self._scorer.start(plan, step, rewind=not config.trainer.val_only)
-        self._decode = Decoder(trainer.tokenizer)
+        run = session.start(shape, step, rewind=not config.trainer.val_only)
+        self._decoder = RolloutDecoder(trainer.tokenizer, run.settings.reasoning)
         self._started = True
 
     def _score(self, batch: Any, step: int, split: Split) -> dict[str, float]:
-        fields = ["raw_prompt", "responses", "response_mask", *([self._column] if self._column else [])]
+        fields = sorted({"raw_prompt", "prompts", "responses", "response_mask", *self._fields[split]})
         data = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=fields)
-        prompts, responses, masks = (list(data[field]) for field in fields[:3])
-        cells = list(data[self._column]) if self._column else [None] * len(prompts)
+        outputs = [
+            dict(zip(fields, cells, strict=True)) for cells in zip(*(data[field] for field in fields), strict=True)
+        ]
         groups = _sessions(batch.keys)
-        requests = []
-        for sessions in groups:
-            finals = [rows[-1] for rows in sessions]
-            answers = [self._answer(responses[row], masks[row]) for row in finals]
-            requests.append(Rollouts(prompts[finals[0]], answers, cells[finals[0]]))
-        scored = self._scorer.score(requests, step, split)
+        finals = [[outputs[rows[-1]] for rows in sessions] for sessions in groups]
+        scored = self._session.score(self._groups(finals, self._fields[split]), step, split)
 
-        scores = [torch.zeros(len(response)) for response in responses]
+        scores = [torch.zeros(len(output["responses"])) for output in outputs]
         for sessions, rewards in zip(groups, scored.rewards, strict=True):
             # verl takes no baseline from a group of one, so its reward would be its advantage.
             if len(sessions) > 1 or split == "eval":
@@ -114,15 +114,34 @@ class _Sync(ReplayBuffer):  # type: ignore[misc]
         tq.kv_batch_put(keys=batch.keys, partition_id=batch.partition_id, fields=column)
         return scored.metrics
 
-    def _answer(self, tokens: Any, mask: Any) -> Any:
-        """Text; or messages, where the mask shows that tools wrote some of it."""
-        if mask.all():
-            return self._decode([tokens.tolist()])[0]
-        turns = groupby(zip(tokens.tolist(), mask.tolist(), strict=True), key=lambda pair: pair[1])
+    def _groups(self, finals: list[list[dict[str, Any]]], columns: list[str]) -> list[SampledGroup]:
+        outputs = [output for group in finals for output in group]
+        prompts = [prompt for group in finals for prompt in [plain(group[0]["raw_prompt"])] * len(group)]
+        rows = [{name: plain(output[name]) for name in columns} for output in outputs]
+        rollouts = iter(self._session.functions.apply(prompts, list(map(self._rollout, outputs)), rows))
         return [
-            {"role": "assistant" if own else "tool", "content": self._decode([[token for token, _ in turn]])[0]}
-            for own, turn in turns
+            SampledGroup(
+                plain(group[0]["raw_prompt"]),
+                [next(rollouts) for _ in group],
+                self._session.columns.read(group[0], self._offered(group[0])),
+            )
+            for group in finals
         ]
+
+    def _rollout(self, output: Row) -> SampledRollout:
+        tokens, mask = output["responses"].tolist(), output["response_mask"].tolist()
+        # verl does not keep the reason why generation ended.
+        full = len(tokens) >= self._trainer.config.actor_rollout_ref.rollout.response_length
+        unfinished = full and not (mask[-1] and self._decoder.stopped(tokens))
+        ending = self._decoder.ending(output["prompts"].tolist())
+        return self._decoder.rollout(tokens, ending, mask, unfinished=unfinished)
+
+    def _offered(self, output: Row) -> list[Any]:
+        """The tools that the row's agent loop showed the policy."""
+        if not self._tools or output["agent_name"] == "single_turn_agent":
+            return []
+        chosen = plain(output["extra_info"]).get("tool_selection")
+        return [tool for tool in self._tools if not chosen or tool["function"]["name"] in chosen]
 
 
 class _Async(_Sync, ReplayBufferAsync):  # type: ignore[misc]

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, mode
 from .base import Input, Json, Text, unset
 from .limits import MAX_MESSAGES
 
-_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text")
 
 CallId = Annotated[str, Field(max_length=4096, coerce_numbers_to_str=True)]
@@ -72,7 +72,7 @@ class Message(_ChatInput):
     def _as_chat_apis_write_it(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        reasoning = [value[key] for key in _REASONING_KEYS if value.get(key) is not None]
+        reasoning = [value[key] for key in REASONING_KEYS if value.get(key) is not None]
         if isinstance(parts := value.get("content"), list):
             spoken = [_as_text(part) for part in parts if _kind(part) not in _REASONING_PARTS]
             reasoning += [""] * (len(spoken) < len(parts))

@@ -13,16 +13,18 @@ from openrlhf.utils.agent import SingleTurnAgentExecutor
 
 from ...errors import TrainingStopped
 from ...schemas import Diagnostics, Split
-from ..core import Rollouts, Scorer
-from ..text import Decoder
-from .job import Job
+from ..columns import Row
+from ..core import RunSession
+from ..decoding import RolloutDecoder
+from ..rollouts import SampledGroup, SampledRollout
+from .handover import Handover
 
 GROUPS_IN_FLIGHT = 32
 # OpenRLHF needs the same keys on every sample of every worker.
 LOGGED = [
     f"rcrl/{name}"
     for name in (
-        *("step", "stage", "spread", "tied", "empty", "truncated", "refused", "seconds", "alerts"),
+        *("step", "stage", "spread", "tied", "empty", "truncated", "unfinished", "refused", "seconds", "alerts"),
         *("win_rate", "win_rate_low", "win_rate_high", "win_rate_step"),
         *Diagnostics.model_fields,
     )
@@ -51,22 +53,23 @@ class _Forming:
 
 
 class RcrlExecutor(SingleTurnAgentExecutor):  # type: ignore[misc]
-    """The launcher writes a subclass of this, which says where the job is."""
+    """The launcher writes a subclass of this, which says where the handover is."""
 
     folder: ClassVar[Path]
 
     def __init__(self) -> None:
         super().__init__()
-        self._job = job = Job.model_validate_json((self.folder / "job.json").read_bytes())
-        self._scorer = Scorer(job.run.name, job.url, **job.options)
-        self._scorer.join(job.plan, job.run)
-        self._probes = {probe.prompt for probe in job.probes}
-        self._owes_references = job.first_step == 0
+        self._handover = handover = Handover.model_validate_json((self.folder / "handover.json").read_bytes())
+        self._session = RunSession(handover.run.name, handover.url, **handover.options)
+        self._session.join(handover.shape, handover.run)
+        self._probes = {prompt for prompt, _ in handover.probes}
+        self._owes_references = handover.first_step == 0
         self._forming: dict[tuple[int, str], _Forming] = {}
         self._threads = ThreadPoolExecutor(GROUPS_IN_FLIGHT, thread_name_prefix="rcrl")
-        self._decode: Decoder | None = None
+        self._decoder: RolloutDecoder | None = None
         self._lock = threading.Lock()
-        self._logs = dict.fromkeys(LOGGED, math.nan)  # The latest value of each.
+        self._logged = [*LOGGED, *(f"rcrl/score/{name}" for name in self._session.functions.names)]
+        self._logs = dict.fromkeys(self._logged, math.nan)  # The latest value of each.
         self._progress_read_at = self._progress_step = 0
 
     async def execute(
@@ -92,7 +95,7 @@ class RcrlExecutor(SingleTurnAgentExecutor):  # type: ignore[misc]
         return (await group.samples)[position]
 
     def _size(self, prompt: str) -> int:
-        return self._job.probe_size if prompt in self._probes else self._job.plan.group_size
+        return self._handover.probe_size if prompt in self._probes else self._handover.shape.group_size
 
     async def _group(self, key: tuple[int, str], call: _Call) -> list[Sample]:
         if key in self._forming and self._forming[key].samples is asyncio.current_task():
@@ -117,37 +120,45 @@ class RcrlExecutor(SingleTurnAgentExecutor):  # type: ignore[misc]
         except FileExistsError:
             return []
         params = deepcopy(call.sampling_params)
-        params.temperature = self._job.probe_temperature
+        params.temperature = self._handover.probe_temperature
         return [
-            replace(call, prompt=probe.prompt, label=probe.label, sampling_params=params, images=None)
-            for probe in self._job.probes
+            replace(call, prompt=prompt, label=label, sampling_params=params, images=None)
+            for prompt, label in self._handover.probes
         ]
 
     async def _rollouts(self, call: _Call, split: Split, step: int | None) -> list[Sample]:
         generate = super().execute
         samples = await asyncio.gather(*(generate(**vars(call)) for _ in range(self._size(call.prompt))))
         tokenizer = getattr(call.hf_tokenizer, "tokenizer", call.hf_tokenizer)
-        self._decode = self._decode or Decoder(tokenizer)
-        before, after = self._job.wrapping
+        decoder = self._decoder = self._decoder or RolloutDecoder(tokenizer, self._handover.run.settings.reasoning)
+        before, after = self._handover.wrapping
         task = tokenizer.encode(call.prompt.removeprefix(before).removesuffix(after), add_special_tokens=False)
         answers = [sample["observation_tokens"][slice(*sample["action_ranges"][0])] for sample in samples]
-        criteria = call.label if self._job.plan.own_criteria else None
-        group = Rollouts(self._decode([task])[0], self._decode(answers), criteria)
-        rewards, logs = await asyncio.get_running_loop().run_in_executor(self._threads, self._score, group, step, split)
+        rollouts = [
+            decoder.rollout(tokens, call.prompt, unfinished=sample["truncated"])
+            for tokens, sample in zip(answers, samples, strict=True)
+        ]
+        row = self._handover.rows.row(call.prompt, call.label)
+        rewards, logs = await asyncio.get_running_loop().run_in_executor(
+            self._threads, self._score, decoder.words(task), rollouts, row, step, split
+        )
         return [
             sample | {"reward": reward, "scores": reward, "extra_logs": logs}
             for sample, reward in zip(samples, rewards, strict=True)
         ]
 
-    def _score(self, group: Rollouts, step: int | None, split: Split) -> tuple[list[float], dict[str, float]]:
-        scored = self._scorer.score([group], step, split)
+    def _score(
+        self, task: str, rollouts: list[SampledRollout], row: Row, step: int | None, split: Split
+    ) -> tuple[list[float], dict[str, float]]:
+        rollouts = self._session.functions.apply([task] * len(rollouts), rollouts, [row] * len(rollouts))
+        scored = self._session.score([SampledGroup(task, rollouts, self._session.columns.read(row))], step, split)
         with self._lock:
             if split == "train":
                 self._logs |= scored.metrics
                 # OpenRLHF drops an evaluation's logs, so its win rate rides on the training steps after it.
                 if self._probes and self._logs["rcrl/step"] > self._progress_read_at:
                     self._progress_read_at = int(self._logs["rcrl/step"])
-                    progress = self._scorer.progress(self._progress_step)
+                    progress = self._session.progress(self._progress_step)
                     self._progress_step = int(progress.get("rcrl/win_rate_step", self._progress_step))
                     self._logs |= progress
-            return scored.rewards[0], {name: self._logs[name] for name in LOGGED}
+            return scored.rewards[0], {name: self._logs[name] for name in self._logged}

@@ -5,6 +5,8 @@ import math
 import re
 import subprocess
 import sys
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -15,12 +17,14 @@ from openrlhf.datasets.utils import blending_datasets
 from openrlhf.utils import get_tokenizer
 
 from ...errors import RcrlError, TrainingStopped
-from ..core import Scorer
-from ..preflight import Plan, check_group_size, check_rows
-from ..text import reasoning_after
-from .job import Job, Probe
+from ..core import RunSession
+from ..preflight import TrainingShape, check_columns, check_group_size, check_rows
+from ..scores import anchored, by_name
+from .handover import Handover, RowTable
 
 USAGE = "python -m rcrl_client.adapters.openrlhf --rcrl.run NAME [--rcrl.SETTING VALUE ...] OPENRLHF_ARGUMENTS"
+COLUMN_OPTIONS = ("criteria_column", "reference_column", "tools_column")
+WORKER_OPTIONS = ("patience", "max_tied_groups", "scores", *COLUMN_OPTIONS)
 AGENT_FILE = """from pathlib import Path
 
 from rcrl_client.adapters.openrlhf.executor import RcrlExecutor
@@ -52,23 +56,24 @@ DEFAULTS: dict[str, Any] = {
     "rollout.n_samples_per_prompt": 1,
     "train.agent_func_path": "",
     "train.num_episodes": 1,
+    "train.seed": 42,
     "use_ms": False,
 }
 
 
 def main(arguments: list[str]) -> int:
     try:
-        theirs, scorer = prepare(arguments)
+        theirs, session = prepare(arguments)
         status = subprocess.call([sys.executable, "-m", "openrlhf.cli.train_ppo_ray", *theirs])
         # No training step follows the last evaluation to carry its result.
-        if status == 0 and (progress := scorer.progress(0)):
+        if status == 0 and (progress := session.progress(0)):
             print("rcrl: last evaluation:", progress)
     except RcrlError as error:
         raise SystemExit(f"rcrl: {error}") from None
     return status
 
 
-def prepare(arguments: list[str]) -> tuple[list[str], Scorer]:
+def prepare(arguments: list[str]) -> tuple[list[str], RunSession]:
     """Open the run, and return the arguments for `train_ppo_ray`."""
     options, theirs = _our_options(arguments)
     args = _their_options(theirs)
@@ -78,8 +83,9 @@ def prepare(arguments: list[str]) -> tuple[list[str], Scorer]:
     if args["train.agent_func_path"]:
         raise TrainingStopped("leave out --train.agent_func_path: rcrl brings its own executor", "usage")
     check_group_size(args["rollout.n_samples_per_prompt"])
-    name, url, column = options.pop("run"), options.pop("url", None), options.pop("criteria_column", None)
-    scorer = Scorer(name, url, **options)
+    name, url = options.pop("run"), options.pop("url", None)
+    options["scores"] = {score: anchored(str(source)) for score, source in by_name(options.get("scores")).items()}
+    session = RunSession(name, url, **options)
 
     tokenizer = get_tokenizer(args["actor.model_name_or_path"], None)
     template = tokenizer.apply_chat_template if args["data.apply_chat_template"] else None
@@ -90,39 +96,49 @@ def prepare(arguments: list[str]) -> tuple[list[str], Scorer]:
     rows = _rows(args, args["data.prompt_dataset"], args["data.prompt_split"], args["data.prompt_probs"] or None)
     probe_rows = _rows(args, args["eval.dataset"], args["eval.split"], None)
     for dataset in (rows, probe_rows):
-        check_rows(dataset, column, args["data.input_key"])
+        check_columns(dataset, session.functions, args["data.input_key"], *session.columns.names)
+    known_tokens = max(check_rows(dataset, session.columns, session.functions) for dataset in (rows, probe_rows))
+    columns = session.needed(rows[0])
+    check_columns(probe_rows, session.functions, *columns[:1])
     prompts = [render(row)[0] for row in rows]
-    probes = [render(row, column) for row in probe_rows]
+    probes = [render(row, next(iter(columns), None)) for row in probe_rows]
     if shared := {prompt for prompt, _ in probes}.intersection(prompts):
         message = f"{len(shared)} prompt(s) of --eval.dataset are training prompts too; workers tell the two by text"
         raise TrainingStopped(message, "probes_overlap")
 
     longest = len(getattr(tokenizer, "tokenizer", tokenizer).encode(max(prompts, key=len)))
-    plan, step = _plan(args, prompts, longest, column), _first_step(args)
+    table = RowTable.of(
+        columns, zip([*prompts, *(prompt for prompt, _ in probes)], chain(rows, probe_rows), strict=True)
+    )
+    shape = replace(
+        _shape(args, prompts, longest), known_tokens=known_tokens, own_criteria=bool(session.columns.criteria)
+    )
+    step = _first_step(args)
     before, _, after = render({args["data.input_key"]: "\0"})[0].partition("\0")
-    job = Job(
-        run=scorer.start(plan, step),
-        plan=plan,
+    handover = Handover(
+        run=session.start(shape, step),
+        shape=shape,
         first_step=step,
-        url=scorer.url,
-        options={key: options[key] for key in ("patience", "max_tied_groups") if key in options},
+        url=session.url,
+        options={key: options[key] for key in WORKER_OPTIONS if key in options},
         wrapping=(before, after),
-        probes=[Probe(prompt=prompt, label=label) for prompt, label in probes],
+        rows=table,
+        probes=probes,
         probe_size=args["eval.n_samples_per_prompt"],
         probe_temperature=args["eval.temperature"],
     )
     folder = Path(args["ckpt.path"], "rcrl", name).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "references-claimed").unlink(missing_ok=True)
-    (folder / "job.json").write_text(job.model_dump_json(), "utf-8")
+    (folder / "handover.json").write_text(handover.model_dump_json(), "utf-8")
     (folder / "agent.py").write_text(AGENT_FILE, "utf-8")
-    label = ["--data.label_key", column] if column else []
-    return [*theirs, *label, "--train.agent_func_path", str(folder / "agent.py")], scorer
+    label = ["--data.label_key", table.label] if table.label else []
+    return [*theirs, *label, "--train.agent_func_path", str(folder / "agent.py")], session
 
 
 def _our_options(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
     parser = argparse.ArgumentParser(usage=USAGE, allow_abbrev=False)
-    texts = {"--rcrl.run", "--rcrl.url", "--rcrl.criteria_column"}
+    texts = {"--rcrl.run", "--rcrl.url", *(f"--rcrl.{name}" for name in COLUMN_OPTIONS)}
     for flag in texts | {each.partition("=")[0] for each in arguments if each.startswith("--rcrl.")}:
         parser.add_argument(flag, type=str if flag in texts else _value, required=flag == "--rcrl.run")
     ours, theirs = parser.parse_known_args(arguments)
@@ -155,23 +171,23 @@ def _rows(args: dict[str, Any], source: str, split: str, shares: str | None) -> 
         return []
     silent = SimpleNamespace(print=lambda _: None, is_rank_0=bool, args=SimpleNamespace(use_ms=args["use_ms"]))
     try:
-        rows = blending_datasets(source, shares, silent, dataset_split=split)
+        rows = blending_datasets(
+            source, shares, silent, args["train.seed"], args["data.max_samples"], dataset_split=split
+        )
     except Exception as error:
         raise TrainingStopped(f"cannot read {source}: {error.__cause__ or error}", "dataset") from None
     return rows.select(range(min(len(rows), args["data.max_samples"])))
 
 
-def _plan(args: dict[str, Any], prompts: list[str], longest: int, column: str | None) -> Plan:
+def _shape(args: dict[str, Any], prompts: list[str], longest: int) -> TrainingShape:
     limit, batch = args["rollout.max_new_tokens"], args["rollout.batch_size"]
     divides = args["algo.advantage.estimator"] == "group_norm"
-    return Plan(
+    return TrainingShape(
         group_size=args["rollout.n_samples_per_prompt"],
-        reasoning=reasoning_after(prompts[0]),
         # With no limit of their own, rollouts fill what the prompt leaves, so the shortest prompt is the worst case.
         prompt_tokens=longest if limit else 0,
         rollout_tokens=limit or args["data.max_len"],
         steps=math.ceil(len(prompts) / batch) * args["train.num_episodes"],
-        own_criteria=column is not None,
         groups_per_step=min(batch, len(prompts)),
         stop_dividing="--algo.advantage.estimator dr_grpo" if divides else None,
     )

@@ -30,4 +30,8 @@ class AsyncLLMEngine:
         await asyncio.sleep(self.random.random() / 100)  # So that groups finish out of order.
         words = ["good"] * self.updates + self.random.choices(tiny.WORDS, k=self.random.randint(1, 6))
         tokens = self.tokenizer.encode(" ".join(["<think> good good </think>", *words, "<end>"]))
-        yield SimpleNamespace(outputs=[SimpleNamespace(token_ids=tokens, finish_reason="stop", logprobs=None)])
+        if prompt["prompt_token_ids"][-1] == tokens[0]:  # The prompt opened the reasoning.
+            tokens = tokens[1:]
+        reason = "length" if len(tokens) > params.max_tokens else "stop"
+        output = SimpleNamespace(token_ids=tokens[: params.max_tokens], finish_reason=reason, logprobs=None)
+        yield SimpleNamespace(outputs=[output])
