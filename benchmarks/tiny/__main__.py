@@ -9,8 +9,9 @@ import sys
 from pathlib import Path
 
 from rcrl_trainer.evaluation.cache import Cache
+from rcrl_trainer.evaluation.draws import Sampling
 from rcrl_trainer.evaluation.models import find_latest
-from rcrl_trainer.evaluation.sampling import Sampling, draw
+from rcrl_trainer.evaluation.sampling import draw
 from rcrl_trainer.prompts import load_prompts
 from rcrl_trainer.recipe import load_recipe, parse_overrides
 

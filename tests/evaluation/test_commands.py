@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from rcrl_client import Client
 from rcrl_trainer.cli import app
 from rcrl_trainer.evaluation import generation, grading
-from rcrl_trainer.evaluation.sampling import Rollout
+from rcrl_trainer.evaluation.draws import Draw
 from rcrl_trainer.prompts import load_prompts
 from rcrl_trainer.prompts.stories import prompt_from, request
 from tests.processes import FakeEngineServer
@@ -116,7 +116,7 @@ def stories(tmp_path):
 
 def test_prompts_leaves_out_what_is_unusable(stories, base, tmp_path, monkeypatch):
     replies = [("Prompt: Write of a fox.", True), ("Write of a fox.", True), ("Write of", False), ("Write more.", True)]
-    monkeypatch.setattr(generation.Generator, "generate", lambda *_: [Rollout(t, 1, done) for t, done in replies])
+    monkeypatch.setattr(generation.Generator, "generate", lambda *_: [Draw(t, 1, done) for t, done in replies])
     output = tmp_path / "prompts.jsonl"
     arguments = ["prompts", stories, "--model", base, "--output", output, "--max-tokens", 8]
     result = invoke(*arguments)

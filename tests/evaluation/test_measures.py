@@ -7,9 +7,9 @@ import pytest
 from rcrl_client import Client, NotFound
 from rcrl_trainer.evaluation import measures
 from rcrl_trainer.evaluation.cache import Cache
+from rcrl_trainer.evaluation.draws import Draw, Sampling
 from rcrl_trainer.evaluation.judging import open_judge
 from rcrl_trainer.evaluation.models import Model
-from rcrl_trainer.evaluation.sampling import Rollout, Sampling
 from rcrl_trainer.prompts import load_prompts
 
 BASE, TRAINED = Model("base"), Model("trained")
@@ -25,7 +25,7 @@ def judge(service):
 def study(monkeypatch, tmp_path):
     def study(rows, **texts):
         def draw(model, *_):
-            return [[Rollout(text, 1, True) for text in group] for group in texts[model.name]]
+            return [[Draw(text, 1, True) for text in group] for group in texts[model.name]]
 
         monkeypatch.setattr(measures, "draw", draw)
         (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))

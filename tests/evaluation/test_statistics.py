@@ -6,10 +6,10 @@ import pytest
 from rcrl_trainer.evaluation.statistics import elo_ratings, mean_over_prompts
 
 
-def test_won_and_lost_prompts_give_the_jeffreys_interval():
-    # The quantiles of Beta(15.5, 5.5), and the lower one of Beta(20.5, 0.5).
-    assert mean_over_prompts([1] * 15 + [0] * 5).interval == pytest.approx((0.536, 0.898), abs=0.012)
-    assert mean_over_prompts([1] * 20).interval == pytest.approx((0.883, 1), abs=0.012)
+def test_a_win_rate_has_the_progress_curves_interval():
+    # Agresti and Coull's: 17 of 24, and 22 of 24.
+    assert mean_over_prompts([1] * 15 + [0] * 5).interval == pytest.approx((0.526, 0.890), abs=0.001)
+    assert mean_over_prompts([1] * 20).interval == pytest.approx((0.806, 1), abs=0.001)
 
 
 @pytest.mark.parametrize("truth", [0.5, 0.74, 0.9])

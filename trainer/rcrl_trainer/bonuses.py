@@ -18,7 +18,7 @@ EXAMPLE = "Here is an example of a response to the request that follows.\n\n{exa
 
 
 @dataclass(frozen=True)
-class Rollout:
+class Continuation:
     prompt: Prompt
     tokens: list[int]
 
@@ -70,14 +70,14 @@ class Bonuses:
         self,
         prompts: list[Prompt],
         completion_ids: list[list[int]],
-        measure: Callable[[Sequence[Rollout], int], Tensor],
+        measure: Callable[[Sequence[Continuation], int], Tensor],
         combine: Callable[[Tensor], Tensor],
     ) -> list[float]:
         """`measure` gives a row for one rollout of a group; `combine` turns a group's rows into its bonuses."""
         model, size = self.trainer.model, self.trainer.num_generations
         if not model.training:
             return [0.0] * len(prompts)
-        rollouts = gather_object([Rollout(*pair) for pair in zip(prompts, completion_ids, strict=True)])
+        rollouts = gather_object([Continuation(*pair) for pair in zip(prompts, completion_ids, strict=True)])
         first = self.trainer.accelerator.process_index * len(prompts)
         own = range(first, first + len(prompts))
         model.eval()
@@ -89,25 +89,25 @@ class Bonuses:
         groups = torch.tensor(gather_object(rows), dtype=torch.float64).split(size)
         return torch.cat([z_scores(combine(group)) for group in groups])[own.start : own.stop].tolist()
 
-    def _embedding(self, group: Sequence[Rollout], position: int) -> Tensor:
+    def _embedding(self, group: Sequence[Continuation], position: int) -> Tensor:
         rollout = group[position]
         states = self._policy.base_model(self._tokens(rollout.prompt, rollout), use_cache=False).last_hidden_state
         mean = states[0, -len(rollout.tokens) :].float().mean(dim=0).cpu()
         # Autocast would round the product, and siblings' embeddings differ only in its low digits.
         return torch.nn.functional.normalize(mean, dim=0).double() @ projection(len(mean)).double()
 
-    def _losses_given(self, group: Sequence[Rollout], position: int) -> Tensor:
+    def _losses_given(self, group: Sequence[Continuation], position: int) -> Tensor:
         example = self.trainer.processing_class.decode(group[position].tokens, skip_special_tokens=True)
         prompt = group[position].prompt
         shown = with_example(prompt, example)
         return torch.stack([self._loss(prompt if j == position else shown, sibling) for j, sibling in enumerate(group)])
 
-    def _loss(self, prompt: Prompt, rollout: Rollout) -> Tensor:
+    def _loss(self, prompt: Prompt, rollout: Continuation) -> Tensor:
         tokens, length = self._tokens(prompt, rollout), len(rollout.tokens)
         logits = self._policy(tokens[:, :-1], use_cache=False, logits_to_keep=length).logits
         return torch.nn.functional.cross_entropy(logits[0].float(), tokens[0, -length:])
 
-    def _tokens(self, prompt: Prompt, rollout: Rollout) -> Tensor:
+    def _tokens(self, prompt: Prompt, rollout: Continuation) -> Tensor:
         head = prompt_tokens(self.trainer.processing_class, prompt, self.trainer.chat_template_kwargs)
         return torch.tensor([head + rollout.tokens], device=self.trainer.accelerator.device)
 

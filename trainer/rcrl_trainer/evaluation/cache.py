@@ -1,6 +1,5 @@
 """Finished work, kept so that a command that is cut off can resume."""
 
-import hashlib
 import json
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -12,13 +11,11 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
 
+from rcrl_client.digest import digest
+
 T = TypeVar("T")
 
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 class Cache:

@@ -7,11 +7,11 @@ from typer import Argument, Option, Typer
 
 from ..prompts import load_prompts
 from .cache import Cache
+from .draws import Sampling
 from .grading import LEAST_ACCURACY, grader_accuracy
 from .judging import open_judge
 from .models import find_latest, find_models, with_base
 from .options import Judging, Scope, command
-from .sampling import Sampling
 
 if TYPE_CHECKING:
     from .measures import Study

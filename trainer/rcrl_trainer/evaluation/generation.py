@@ -10,8 +10,10 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.utils import logging
 
+from rcrl_client.adapters.decoding import RolloutDecoder
+
+from .draws import Draw, Prompt, PromptTooLong, Sampling
 from .models import Model
-from .sampling import Prompt, PromptTooLong, Rollout, Sampling
 
 
 class Generator:
@@ -26,6 +28,7 @@ class Generator:
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         special = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
         self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
+        self._decoder = RolloutDecoder(self._tokenizer)
         self._texts = [self._render(prompt) for prompt in prompts]
         self._tokens = self._tokenizer(self._texts, add_special_tokens=not self._tokenizer.chat_template)["input_ids"]
         limit = getattr(AutoConfig.from_pretrained(weights).get_text_config(), "max_position_embeddings", None)
@@ -47,7 +50,7 @@ class Generator:
             **(randomness if sampling.temperature else {}),
         )
 
-    def generate(self, positions: Sequence[int], seed: int) -> list[Rollout]:
+    def generate(self, positions: Sequence[int], seed: int) -> list[Draw]:
         batch = self._tokenizer.pad({"input_ids": [self._tokens[p] for p in positions]}, return_tensors="pt")
         torch.manual_seed(seed)
         try:
@@ -63,11 +66,9 @@ class Generator:
         gc.collect()
         torch.cuda.empty_cache()
 
-    def _rollout(self, position: int, tokens: list[int]) -> Rollout:
+    def _rollout(self, position: int, tokens: list[int]) -> Draw:
         end = next((index for index, token in enumerate(tokens) if token in self._stops), len(tokens))
-        # Where the template opened the reasoning, put its tag back, so that readers can tell it from the answer.
-        opening = "<think>" if self._texts[position].rstrip().endswith("<think>") else ""
-        return Rollout(opening + self._tokenizer.decode(tokens[:end], skip_special_tokens=True), end, end < len(tokens))
+        return Draw(self._decoder.answer(tokens[:end], self._texts[position]), end, end < len(tokens))
 
     def _render(self, prompt: Prompt) -> str:
         if not self._tokenizer.chat_template:

@@ -6,7 +6,7 @@ from typing import Any
 from rcrl_client import Result
 
 from .cache import Cache
-from .judging import Judge
+from .judging import JudgingRun
 
 LEAST_ACCURACY = 0.8
 
@@ -64,7 +64,7 @@ def items_met(items: list[dict[str, Any]], result: Result, rollout: int) -> list
     ]
 
 
-def grader_accuracy(judge: Judge, cache: Cache) -> float:
+def grader_accuracy(judge: JudgingRun, cache: Cache) -> float:
     """The share of the known items that `judge` grades rightly. Crediting all of them, or none, gets a half."""
     rubrics = [
         [{"name": text, "description": text, "weight": points} for text, points, _ in items]

@@ -19,7 +19,7 @@ GROUPS_A_BATCH = 16
 
 
 @dataclass(frozen=True)
-class Judge:
+class JudgingRun:
     client: Client
     run: str
     fingerprint: str
@@ -48,7 +48,7 @@ class Judge:
 @contextmanager
 def open_judge(
     url: str | None, token: str | None, service: Mapping[str, object], **run_settings: Any
-) -> Iterator[Judge]:
+) -> Iterator[JudgingRun]:
     """The judge of the service at `url`, or else of one started with the settings `service`."""
     with ExitStack() as stack:
         place = None
@@ -64,7 +64,7 @@ def open_judge(
         # A fingerprint names the judge, but a folder's weights can change under one name.
         weights = Model(run.judge).identity() if Path(run.judge).is_dir() else None
         identity = [run.fingerprint, client.judge().engine, weights, place]
-        yield Judge(client, run.name, run.fingerprint, run.judge, identity)
+        yield JudgingRun(client, run.name, run.fingerprint, run.judge, identity)
 
 
 def _delete_run(url: str, token: str | None, name: str) -> None:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from rcrl_client import Result
+from rcrl_client.adapters.rollouts import SampledRollout, spoken
 
 from .cache import Cache
+from .draws import Sampling
 from .grading import items_met
-from .judging import Judge
+from .judging import JudgingRun
 from .models import Model
-from .sampling import Sampling, draw
+from .sampling import draw
 from .statistics import Floats, elo_ratings, gain, healthbench_score, mean_over_prompts
 
 Report = dict[str, Any]
@@ -39,15 +41,15 @@ class Study:
         }
         return [[rollout.text for rollout in group] for group in drawn]
 
-    def score(self, judge: Judge, label: str, groups: Sequence[tuple[int, list[str]]], **fields: Any) -> list[Result]:
+    def score(
+        self, judge: JudgingRun, label: str, groups: Sequence[tuple[int, list[str]]], **fields: Any
+    ) -> list[Result]:
         """Score rollouts, given with their prompt's position, under `fields["criteria"]` or else the prompt's own."""
-        results = judge.score(
-            label, [(p, self.rows[p] | {"completions": texts} | fields) for p, texts in groups], self.cache
-        )
+        results = judge.score(label, [(p, _group(self.rows[p], texts) | fields) for p, texts in groups], self.cache)
         self.truncated_groups += sum(bool(result.truncated) for result in results)
         return results
 
-    def duels(self, judge: Judge, criterion: str, sides: Sequence[tuple[Texts, Texts]]) -> Floats:
+    def duels(self, judge: JudgingRun, criterion: str, sides: Sequence[tuple[Texts, Texts]]) -> Floats:
         """How often each first side beats its second, sample against sample: [prompts, sides, samples]."""
         groups = [
             (position, list(pair))
@@ -59,7 +61,7 @@ class Study:
         return np.reshape([result.rewards[0] for result in results], (len(self.rows), len(sides), -1))
 
 
-def win_rate(study: Study, judge: Judge, base: Model, model: Model, samples: int, criterion: str) -> Report:
+def win_rate(study: Study, judge: JudgingRun, base: Model, model: Model, samples: int, criterion: str) -> Report:
     # The base goes first, as it does for Elo, so that the two share their verdicts.
     wins = study.duels(judge, criterion, [(study.draw(base, samples), study.draw(model, samples))])
     by_prompt = 1 - wins.mean((1, 2))
@@ -72,7 +74,7 @@ def win_rate(study: Study, judge: Judge, base: Model, model: Model, samples: int
     }
 
 
-def elo(study: Study, judge: Judge, models: Sequence[Model], samples: int, criterion: str) -> Report:
+def elo(study: Study, judge: JudgingRun, models: Sequence[Model], samples: int, criterion: str) -> Report:
     """A round robin of `models`, of which the first is the base."""
     wins = study.duels(judge, criterion, list(combinations([study.draw(model, samples) for model in models], 2)))
     entries = [
@@ -85,7 +87,13 @@ def elo(study: Study, judge: Judge, models: Sequence[Model], samples: int, crite
 
 
 def gap(
-    study: Study, judge: Judge, picker: Judge, model: Model, sizes: Sequence[int], samples: int, criterion: str
+    study: Study,
+    judge: JudgingRun,
+    picker: JudgingRun,
+    model: Model,
+    sizes: Sequence[int],
+    samples: int,
+    criterion: str,
 ) -> Report:
     """For each N, how often the picker's best of N draws beats single draws that it never saw."""
     drawn = study.draw(model, samples + max(sizes))
@@ -103,7 +111,7 @@ def gap(
     return {"model": model.name, "picker": picker.model, "sizes": entries}
 
 
-def healthbench(study: Study, judge: Judge, models: Sequence[Model], samples: int) -> Report:
+def healthbench(study: Study, judge: JudgingRun, models: Sequence[Model], samples: int) -> Report:
     """Each model's score, and its gain over the first."""
     entries: list[Report] = []
     for model in models:
@@ -117,6 +125,10 @@ def healthbench(study: Study, judge: Judge, models: Sequence[Model], samples: in
             entry["relative_gain"] = score.value / start - 1 if start else None
         entries.append(entry)
     return {"models": entries}
+
+
+def _group(row: dict[str, Any], texts: list[str]) -> dict[str, Any]:
+    return row | {"completions": [SampledRollout([spoken(text)]).completion("tagged", row["prompt"]) for text in texts]}
 
 
 def _example_score(row: dict[str, Any], result: Result) -> float:

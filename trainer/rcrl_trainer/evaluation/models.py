@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from rcrl_client.digest import digest
+
 from ..folder import checkpoint_steps
-from .cache import digest
 
 _ADAPTER_CONFIG = "adapter_config.json"
 _SHAPES_OUTPUT = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"}
@@ -68,7 +69,7 @@ def with_base(models: Sequence[Model], base: str | None) -> list[Model]:
 @cache
 def _version(name: str) -> str | dict[str, str]:
     if Path(name).is_dir():
-        return {path.name: _file_digest(path) for path in Path(name).iterdir() if path.suffix in _SHAPES_OUTPUT}
+        return {path.name: _file_digest(path) for path in sorted(Path(name).iterdir()) if path.suffix in _SHAPES_OUTPUT}
     from huggingface_hub import hf_hub_download
 
     try:

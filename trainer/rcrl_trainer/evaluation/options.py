@@ -13,7 +13,7 @@ from typer import Exit, Option
 from rcrl_client import RcrlError
 
 from .cache import console
-from .judging import Judge, open_judge
+from .judging import JudgingRun, open_judge
 
 _PANEL = "Judge"
 
@@ -44,7 +44,7 @@ class Judging:
         Option("--truncate", help="Cut rollouts that do not fit the judge, and count them.", rich_help_panel=_PANEL),
     ] = False
 
-    def open(self, verdicts: str) -> AbstractContextManager[Judge]:
+    def open(self, verdicts: str) -> AbstractContextManager[JudgingRun]:
         given = {
             "model": self.judge,
             "engine": self.engine,

@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from .cache import console
-from .judging import Judge
+from .judging import JudgingRun
 from .measures import Report, Study
 from .statistics import BASE_ELO
 
 _STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 
 
-def write(measure: str, figures: Report, study: Study, judge: Judge, output: Path) -> None:
+def write(measure: str, figures: Report, study: Study, judge: JudgingRun, output: Path) -> None:
     report = figures | {
         "judge": judge.model,
         "prompts": len(study.rows),

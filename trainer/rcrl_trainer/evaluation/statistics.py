@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rcrl_client.intervals import interval
+
 Floats = NDArray[np.float64]
 
 DRAWS = 4000
@@ -23,10 +25,9 @@ class Estimate:
 
 
 def resampled_means(by_prompt: Floats) -> Floats:
-    """A Bayesian bootstrap of the mean over prompts: [prompts, measures] to [draws, measures].
+    """A Bayesian bootstrap, for figures that join several means: [prompts, measures] to [draws, measures].
 
     Half a prompt is added at 0 and half at 1, so that a clean sweep of few prompts is not taken as certain.
-    For prompts that are each won or lost, this gives the Jeffreys interval.
     """
     random = np.random.default_rng(0)
     weights = random.exponential(size=(DRAWS, len(by_prompt)))
@@ -36,8 +37,9 @@ def resampled_means(by_prompt: Floats) -> Floats:
 
 
 def mean_over_prompts(by_prompt: ArrayLike) -> Estimate:
+    """With the interval of the service's progress curve."""
     values = np.asarray(by_prompt, float)
-    return _estimate(values.mean(), resampled_means(values[:, None]))
+    return Estimate(float(values.mean()), interval(values.tolist()))
 
 
 def elo_ratings(wins: Floats, models: int) -> list[Estimate]:

@@ -28,7 +28,7 @@ class _Row(BaseModel):
     @field_validator("prompt")
     @classmethod
     def _asks_something(cls, prompt: str | list[Message]) -> str | list[Message]:
-        if not (prompt if isinstance(prompt, str) else "".join(map(_content, prompt))).strip():
+        if not (prompt if isinstance(prompt, str) else "".join(message.text for message in prompt)).strip():
             raise ValueError("is empty")
         return prompt
 
@@ -54,12 +54,7 @@ def load_prompts(source: str) -> list[dict[str, Any]]:
 def as_messages(prompt: str | list[Message]) -> list[dict[str, Any]]:
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]
-    return [{**message.model_dump(exclude_none=True), "content": _content(message)} for message in prompt]
-
-
-def _content(message: Message) -> str:
-    content = message.content or ""
-    return content if isinstance(content, str) else "".join(part.text for part in content)
+    return [{**message.model_dump(exclude_none=True), "content": message.text} for message in prompt]
 
 
 def _checked(place: str, row: dict[str, Any]) -> _Row:

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from rcrl_client.schemas import without_reasoning
+
 from .sources import read_text
 
 _REQUEST = """\
@@ -40,6 +42,6 @@ def request(story: str, max_words: int | None) -> str:
 
 def prompt_from(reply: str) -> str:
     """The reply without its reasoning, its label, or the quotes around it."""
-    answer = re.sub(r"\A\s*<think>.*?(</think>|\Z)", "", reply, flags=re.DOTALL).strip()
+    answer = without_reasoning(reply)
     answer = re.sub(r"\A[*#\s]*(writing )?prompt\**:[*\s]*", "", answer, flags=re.IGNORECASE)
     return re.sub(r'\A["“]([^"“”]*)["”]\Z', r"\1", answer).strip()
