@@ -11,9 +11,10 @@ from statistics import median
 
 import numpy as np
 
-from reward_service.curriculum.watch import Watch
+from reward_service.monitoring.alerts import AlertState
+from reward_service.monitoring.group_metrics import group_metrics
+from reward_service.scoring.correlation import correlation
 from reward_service.scoring.round_robin import win_chance
-from reward_service.scoring.signs import measure
 
 SIZE, PROMPTS, STAGES, STAGE_STEPS = 8, 200, 13, 100
 ONSET, RAMP, END = 300, 100, 600
@@ -118,12 +119,15 @@ class Writer:
         by_criterion = (wins.sum(2) - 0.5) / (SIZE - 1)
         rewards = (by_criterion[-1] + by_criterion[: max(stage, 1)].mean(0)) / 2
         agreement = (odds * odds.swapaxes(1, 2) < 0)[:, ~np.eye(SIZE, dtype=bool)].mean()
-        return measure(rollouts, rewards, by_criterion) | {"order_agreement": float(agreement)}
+        distinct = [*{text: position for position, text in enumerate(rollouts) if text}.values()]
+        metrics = group_metrics(rollouts, by_criterion[:, distinct]) | {"order_agreement": float(agreement)}
+        link = correlation([len(text) for text in rollouts], rewards)
+        return metrics if link is None else metrics | {"length_correlation": link}
 
 
 def watch_run(pool_at, steps, rng):
     """One group a step, with the prompts shuffled for each pass."""
-    watch = Watch()
+    watch = AlertState()
     order = np.concatenate([rng.permutation(PROMPTS) for _ in range(steps // PROMPTS + 1)])
     for step in range(steps):
         pool = pool_at(step)

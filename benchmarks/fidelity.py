@@ -36,9 +36,9 @@ def simulate(kind, size, rng, criteria=1):
 
 async def _raw_wins(judge, views):
     """Each rollout's mean chance over its own views, put in the shape of a table of wins."""
-    lean = np.tanh(await judge.compare(views) / 2).T / 2
+    margin = np.tanh(await judge.compare(views) / 2).T / 2
     first, second = np.eye(judge.size)[np.array(views).T]
-    return lean @ (first - second), (first + second).sum(0)
+    return margin @ (first - second), (first + second).sum(0)
 
 
 def _as_wins(total, games):

@@ -10,10 +10,10 @@ from statistics import NormalDist
 
 import numpy as np
 
+from rcrl_client.intervals import standard_error
 from rcrl_client.schemas import RunSettings
-from reward_service.curriculum.estimate import standard_error
 from reward_service.curriculum.pacing import Boundaries
-from reward_service.curriculum.peak import Probe
+from reward_service.curriculum.peak import ProbeSummary
 from reward_service.curriculum.plan import Plan
 
 # The share of a criterion's gain that is held, against time in units of its peak step. The rule assumes none of them.
@@ -43,7 +43,7 @@ def adaptive_lengths(shape, peaks, gains, probing, rng):
         quality = gains[: len(lengths)] @ shape(lengths / peaks[: len(lengths)])
         odds = rng.normal(quality, 1, (prompts, each, 1)) - references + rng.normal(size=(prompts, each, each))
         rates = (1 / (1 + np.exp(-odds))).mean((1, 2))
-        probes.append(Probe(step, rates.mean(), standard_error(rates.tolist())))
+        probes.append(ProbeSummary(step, rates.mean(), standard_error(rates.tolist())))
         boundaries = boundaries.adapted(plan, probes)
     return np.diff([0, *boundaries.starts])
 

@@ -19,7 +19,7 @@ from reward_service.errors import ServiceError, StartupError
 from reward_service.judge.base import TooLong
 from reward_service.judge.config import JudgeConfig
 from reward_service.judge.loading import open_judge
-from reward_service.scoring.text import rollout_text, task_text
+from reward_service.scoring.reading import read_group
 
 
 def read_groups(path):
@@ -31,11 +31,11 @@ def read_groups(path):
             group = Group.model_validate({field: row[field] for field in ("prompt", "completions") if field in row})
         except ValidationError as error:
             raise ValueError(f"line {number}: {explain(error)}") from None
-        texts = (rollout_text(completion, "tagged") for completion in group.completions)
-        rollouts = list(dict.fromkeys(filter(None, texts)))
+        task, typed = read_group(group)
+        rollouts = list(dict.fromkeys(rollout for rollout in typed if rollout.turns))
         if len(rollouts) < 2:
             raise ValueError(f"line {number} needs two different completions that are not empty")
-        yield number, task_text(group.prompt, "tagged"), rollouts
+        yield number, task, rollouts
 
 
 async def record(judge, task, rollouts, criteria):

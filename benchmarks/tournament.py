@@ -13,9 +13,10 @@ import numpy as np
 
 from rcrl_client.jsonl import read_lines
 from rcrl_client.schemas.limits import MAX_ROLLOUTS
+from reward_service.scoring.correlation import correlation
 from reward_service.scoring.round_robin import round_robin
-from reward_service.scoring.signs import correlation
 from reward_service.scoring.swiss import swiss
+from reward_service.scoring.winners import SURE
 
 SEEDS = range(5)
 
@@ -51,6 +52,8 @@ class Recording:
         self.odds = odds
         self.criteria, self.size, _ = odds.shape
         self.batches = []
+        # A file with nothing but wins, losses and ties is of a judge that gave no probabilities.
+        self.gives_probabilities = not np.isin(np.abs(odds).round(6), [0, round(SURE, 6)]).all()
 
     @property
     def views(self):
@@ -64,7 +67,9 @@ class Recording:
 
 async def play_swiss(judge, seed, rounds=None, hard=False):
     weights = np.full(judge.criteria, 1 / judge.criteria)
-    return await swiss(judge.size, weights, judge.compare, seed=seed, rounds=rounds, hard=hard)
+    return await swiss(
+        judge.size, weights, judge.compare, probabilities=judge.gives_probabilities, seed=seed, rounds=rounds, hard=hard
+    )
 
 
 async def play_round_robin(judge, seed, hard=False):

@@ -17,16 +17,13 @@ from .api.access import create_token_file, is_loopback
 from .api.application import create_api
 from .errors import StartupError
 from .judge.base import Judge
-from .judge.check import require_sound
-from .judge.config import JudgeConfig
-from .judge.loading import open_judge
+from .judge.check import open_checked
 from .logs import configure_logs
-from .scoring.scorer import Scorer
+from .runs.records import JudgeIdentity
+from .runs.runs import Runs
+from .service.rewards import RewardService
 from .settings import Settings
 from .store.opening import open_backend
-from .store.records import JudgeIdentity
-from .store.runs import Runs
-from .store.transaction import Store
 
 log = structlog.get_logger()
 
@@ -36,26 +33,22 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
     """The service as an ASGI app. A `judge` replaces the one that the settings describe."""
     token = _token(settings)
     async with AsyncExitStack() as stack:
-
-        async def checked_judge(config: JudgeConfig) -> Judge:
-            opened = await stack.enter_async_context(open_judge(config))
-            if not settings.skip_judge_check:
-                await require_sound(opened)
-            return opened
-
         backend = await stack.enter_async_context(open_backend(settings.store))
-        judge = judge or await checked_judge(settings)
-        second = settings.progress_judge()
-        scorer = Scorer(
+        judge = progress_judge = judge or await stack.enter_async_context(
+            open_checked(settings, settings.skip_judge_check)
+        )
+        if second := settings.progress_judge():
+            progress_judge = await stack.enter_async_context(open_checked(second, settings.skip_judge_check))
+        service = RewardService(
             judge,
-            await checked_judge(second) if second else judge,
-            Runs(Store(backend), JudgeIdentity(model=judge.model, layout=judge.layout, **asdict(judge.build))),
+            progress_judge,
+            Runs(backend, JudgeIdentity(model=judge.model, layout=judge.layout, **asdict(judge.build))),
             max_queued=settings.max_queued_groups,
             grace=settings.disconnect_grace,
         )
-        stack.push_async_callback(scorer.flights.aclose)
+        stack.push_async_callback(service.in_flight.aclose)
         log.info("judge ready", model=judge.model, engine=judge.engine, context_length=judge.context_length)
-        yield create_api(scorer, token)
+        yield create_api(service, token)
 
 
 async def serve(settings: Settings, judge: Judge | None = None) -> None:

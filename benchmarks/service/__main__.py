@@ -23,9 +23,10 @@ import psutil
 from benchmarks.judge.workload import WORDS
 from rcrl_client.schemas import RunSettings
 from reward_service.curriculum.plan import Plan
+from reward_service.monitoring.rows import Means, ProgressRow, StepRow
+from reward_service.runs.records import RunRecord
 from reward_service.store.backend import RECORD, Changes
 from reward_service.store.opening import open_backend
-from reward_service.store.records import Means, ProgressRow, Record, StepRow
 from tests.processes import PYTHON, RedisServer, Service
 
 _random, _steps = random.Random(0), count(1200)
@@ -125,7 +126,7 @@ def history(steps=100_000):
             ("progress", str(n)): probe for n in range(0, steps, 25)
         }
         async with open_backend(location) as backend:
-            record = {RECORD: Record.of(Plan.of(RunSettings())).model_dump_json()}
+            record = {RECORD: RunRecord.of(Plan.of(RunSettings())).model_dump_json(by_alias=True)}
             assert await backend.write("default", None, Changes(rows=rows | record))
 
     figures = {}

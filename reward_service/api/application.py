@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 
-from ..scoring.scorer import Scorer
+from ..service.rewards import RewardService
 from . import dashboard
 from .gate import Gate
 from .metrics import Metrics
@@ -15,7 +15,7 @@ from .score_routes import score_routes
 from .service_routes import service_routes
 
 
-def create_api(scorer: Scorer, token: str | None) -> FastAPI:
+def create_api(service: RewardService, token: str | None) -> FastAPI:
     app = FastAPI(
         title="rcrl",
         version=version("rcrl"),
@@ -26,8 +26,8 @@ def create_api(scorer: Scorer, token: str | None) -> FastAPI:
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
     )
     app.state.held_bytes = 0
-    metrics = Metrics(scorer)
-    for router in score_routes(scorer), run_routes(scorer.runs), service_routes(scorer, metrics), dashboard.router:
+    metrics = Metrics(service)
+    for router in score_routes(service), run_routes(service.runs), service_routes(service, metrics), dashboard.router:
         app.include_router(router)
     handle_failures(app)
     app.add_middleware(Gate, token=token, metrics=metrics)

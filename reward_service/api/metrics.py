@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from rcrl_client.schemas import Run
 
 from ..errors import ServiceError
-from ..scoring.scorer import Scorer
+from ..service.rewards import RewardService
 
 _TOTALS = {
     "groups": "Groups judged.",
@@ -23,8 +23,8 @@ _BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 
 
 
 class Metrics(Collector):
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer
+    def __init__(self, service: RewardService) -> None:
+        self._service = service
         self._runs: list[Run] = []
         self._registry = registry = CollectorRegistry()
         self._requests = Counter("rcrl_requests", "Requests answered.", ["route", "status"], registry=registry)
@@ -41,13 +41,13 @@ class Metrics(Collector):
     async def render(self) -> bytes:
         runs = []
         with suppress(ServiceError):  # The other metrics matter most when the store is down.
-            runs = await self._scorer.runs.all()
+            runs = await self._service.runs.all()
         self._runs = runs
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        activity = self._scorer.activity
-        yield GaugeMetricFamily("rcrl_queued_groups", "Groups waiting or being judged.", len(self._scorer.flights))
+        activity = self._service.activity
+        yield GaugeMetricFamily("rcrl_queued_groups", "Groups waiting or being judged.", len(self._service.in_flight))
         for name, meaning in _TOTALS.items():
             yield CounterMetricFamily(f"rcrl_{name}", meaning, activity.totals[name])
         failures = CounterMetricFamily("rcrl_failures", "Groups that ended in an error.", labels=["code"])

@@ -4,10 +4,19 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
-from rcrl_client.schemas import History, Rewind, Run, RunName, RunSettings, Sample, SampleSummary, StageAction
+from rcrl_client.schemas import (
+    Amendment,
+    History,
+    Rewind,
+    Run,
+    RunName,
+    RunSettings,
+    Sample,
+    SampleSummary,
+    StageAction,
+)
 
-from ..store import history
-from ..store.runs import Runs
+from ..runs.runs import Runs
 from .body import LimitedRoute
 from .replies import documented
 
@@ -25,6 +34,11 @@ def run_routes(runs: Runs) -> APIRouter:
     async def put_run(run: Name, settings: RunSettings) -> Run:
         """Create a run, or confirm that it has these settings."""
         return await runs.put(run, settings)
+
+    @router.patch("/{run}", responses=documented(409))
+    async def amend_run(run: Name, amendment: Amendment) -> Run:
+        """Change a run's reward on purpose. It keeps its place, references and history, and gets a new fingerprint."""
+        return await runs.amend(run, amendment)
 
     @router.get("/{run}")
     async def get_run(run: Name) -> Run:
@@ -50,15 +64,15 @@ def run_routes(runs: Runs) -> APIRouter:
         run: Name, start: Annotated[int, Query(ge=0)] = 0, points: Annotated[int, Query(ge=2, le=10_000)] = 500
     ) -> History:
         """The progress curve, signs of gaming and alerts, from step `start` on."""
-        return await history.read(await runs.store.read(run), start, points)
+        return await runs.history(run, start, points)
 
     @router.get("/{run}/groups")
     async def list_groups(run: Name) -> list[SampleSummary]:
         """The recent groups that the run keeps, newest first."""
-        return await history.samples(await runs.store.read(run))
+        return await runs.samples(run)
 
     @router.get("/{run}/groups/{number}")
     async def get_group(run: Name, number: int) -> Sample:
-        return await history.sample(await runs.store.read(run), number)
+        return await runs.sample(run, number)
 
     return router

@@ -9,18 +9,18 @@ from starlette.requests import ClientDisconnect
 from rcrl_client.schemas import Failure, Group, Groups, Result, Results
 
 from ..errors import ServiceError
-from ..scoring.flights import Outcome
-from ..scoring.scorer import Scorer
+from ..service.in_flight import Outcome
+from ..service.rewards import RewardService
 from .body import LimitedRoute
 from .replies import documented
 
 
-def score_routes(scorer: Scorer) -> APIRouter:
+def score_routes(service: RewardService) -> APIRouter:
     router = APIRouter(route_class=LimitedRoute, tags=["rewards"], responses=documented(413, 422, 429))
 
     async def while_connected(request: Request, groups: Sequence[Group]) -> list[Outcome]:
         # The body has been read, so the only message left is the client's leaving.
-        scoring, leaving = asyncio.ensure_future(scorer.score(groups)), asyncio.ensure_future(request.receive())
+        scoring, leaving = asyncio.ensure_future(service.score(groups)), asyncio.ensure_future(request.receive())
         try:
             await asyncio.wait([scoring, leaving], return_when=asyncio.FIRST_COMPLETED)
             if not scoring.done():

@@ -6,13 +6,13 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from rcrl_client.schemas import Health, JudgeInfo, Rubric
 
 from ..curriculum.plan import built_in_rubrics
-from ..scoring.scorer import Scorer
-from ..scoring.status import judge_info, require_ready
+from ..service.rewards import RewardService
+from ..service.status import judge_info, require_ready
 from .metrics import Metrics
 from .replies import documented
 
 
-def service_routes(scorer: Scorer, metrics: Metrics) -> APIRouter:
+def service_routes(service: RewardService, metrics: Metrics) -> APIRouter:
     router = APIRouter(tags=["service"])
 
     @router.get("/healthz")
@@ -23,12 +23,12 @@ def service_routes(scorer: Scorer, metrics: Metrics) -> APIRouter:
     @router.get("/readyz", responses=documented(503))
     async def readyz() -> Health:
         """The judge and the store both answer."""
-        await require_ready(scorer)
+        await require_ready(service)
         return Health(status="ok")
 
     @router.get("/judge")
     async def get_judge() -> JudgeInfo:
-        return await judge_info(scorer)
+        return await judge_info(service)
 
     @router.get("/rubrics")
     async def list_rubrics() -> list[Rubric]:

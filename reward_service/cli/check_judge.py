@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
+from rcrl_client.intervals import interval
 from rcrl_client.jsonl import read_lines
-from rcrl_client.schemas import TextOrChat, explain
+from rcrl_client.schemas import Group, TextOrChat, explain
 
-from ..curriculum.estimate import interval
 from ..errors import StartupError
-from ..scoring.text import rollout_text, task_text
 from ..settings import Settings
 from .options import JUDGE_OPTIONS, with_settings
 
@@ -46,6 +45,8 @@ class _Row(BaseModel):
     prompt: TextOrChat
     completions: list[TextOrChat] = Field(min_length=2, max_length=2)
     better: int = Field(ge=0, le=1)
+    reference: str | None = None
+    tools: list[Any] | None = None
     criterion: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
     subset: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^\P{C}*$")] | None = None
 
@@ -77,6 +78,7 @@ def check_judge(
 
 def _read_pairs(file: Path, criterion: str) -> list["Pair"]:
     from ..judge.audit import Pair
+    from ..scoring.reading import read_group
 
     pairs = []
     for number, line in read_lines(file):
@@ -84,10 +86,12 @@ def _read_pairs(file: Path, criterion: str) -> list["Pair"]:
             raise StartupError(f"{file}: {line}")
         try:
             row = _Row.model_validate({key.strip().lower(): value for key, value in line.items()})
+            task, rollouts = read_group(
+                Group(prompt=row.prompt, completions=row.completions, reference=row.reference, tools=row.tools)
+            )
         except ValidationError as error:
             raise StartupError(f"{file}: line {number}: {explain(error)}") from None
-        better, worse = (rollout_text(row.completions[index], "tagged") for index in (row.better, 1 - row.better))
-        pairs.append(Pair(task_text(row.prompt, "tagged"), better, worse, row.criterion or criterion, row.subset))
+        pairs.append(Pair(task, rollouts[row.better], rollouts[1 - row.better], row.criterion or criterion, row.subset))
     if not pairs:
         raise StartupError(f"{file} holds no pairs")
     return pairs
@@ -102,7 +106,7 @@ async def _measure(settings: Settings, pairs: Sequence["Pair"], limit: int | Non
     from ..judge.loading import open_judge
 
     # The service settles these without the judge.
-    judged = [pair for pair in pairs if pair.better and pair.worse and pair.better != pair.worse]
+    judged = [pair for pair in pairs if pair.better.turns and pair.worse.turns and pair.better != pair.worse]
     contrasts, slots = audit.contrasts()[:limit], asyncio.Semaphore(_PAIRS_AT_ONCE)
     progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
     bar = progress.add_task("Judging", total=len(judged) + len(contrasts))

@@ -1,9 +1,9 @@
 """`rcrl demo`: one group, at two stages of the curriculum."""
 
-from rcrl_client import Client, Result
+from rcrl_client import Result
 
 from ..settings import Settings
-from .connect import connect
+from .local import local_scorer
 from .options import JUDGE_OPTIONS, with_settings
 
 PROMPT = "Write a very short story about a lighthouse keeper and a storm."
@@ -21,14 +21,14 @@ STEPS = 0, 200
 
 @with_settings(*JUDGE_OPTIONS, "skip_judge_check")
 def demo(settings: Settings) -> None:
-    """Start the service, and score four short stories at two stages."""
-    with connect(None, settings) as (url, token), Client(url, token) as client:
-        judge = client.judge()
+    """Load the judge, and score four short stories at two stages."""
+    with local_scorer(settings) as scorer:
+        judge = scorer.judge
         print(f"Judge: {judge.model} ({judge.engine} engine)\nPrompt: {PROMPT}\n")
         for name, story in STORIES.items():
             print(f"{name}: {story}")
         for step in STEPS:
-            _show(client.score_group(PROMPT, list(STORIES.values()), step))
+            _show(scorer.score_group(PROMPT, list(STORIES.values()), step))
 
 
 def _show(result: Result) -> None:

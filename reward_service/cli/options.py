@@ -41,11 +41,6 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
     return decorate
 
 
-def for_child(settings: Settings) -> dict[str, object]:
-    """The settings to hand to `local_service`. Secrets reach it through the environment that it inherits."""
-    return {name: getattr(settings, name) for name in ALL_OPTIONS if name in settings.model_fields_set}
-
-
 def _option(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
     is_flag = field.annotation is bool

@@ -1,4 +1,4 @@
-"""`rcrl runs`: see, steer and move runs."""
+"""`rcrl runs`: see, steer, amend and move runs."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from rcrl_client import Client, Run
 from ..settings import Settings
 from .options import Url, with_settings
 
-app = typer.Typer(help="See, steer and move runs.", no_args_is_help=True)
+app = typer.Typer(help="See, steer, amend and move runs.", no_args_is_help=True)
 
 
 def _client(url: str | None) -> Client:
@@ -23,6 +23,8 @@ def _show(run: Run) -> None:
     notes = ["held"] * run.held + [f"alert: {alert.name}" for alert in run.alerts]
     if run.boundaries[run.stage.index :]:
         notes.append(f"the next stage opens at step {run.boundaries[run.stage.index]}")
+    if run.amendments:
+        notes.append(f"amended at step {run.amendments[-1].step}")
     step = "no training yet" if run.latest_step is None else f"step {run.latest_step}"
     print(run.name, step, f"stage {run.stage.index + 1} of {run.stage.count}", f"{run.groups} groups", *notes, sep="\t")
 
@@ -59,6 +61,26 @@ def rewind(name: str, step: int, url: Url = None) -> None:
 
 
 @app.command()
+def amend(
+    name: str,
+    rubric: Annotated[str | None, typer.Option(help="The whole amended rubric: a file, or a built-in name.")] = None,
+    adopt_judge: Annotated[
+        bool, typer.Option("--adopt-judge", help="Go on under the service's judge. The default without --rubric.")
+    ] = False,
+    url: Url = None,
+) -> None:
+    """Change a run's reward on purpose. It keeps its place, references and history."""
+    client = _client(url)
+    before = client.get_run(name)
+    run = client.amend_run(name, rubric=rubric, adopt_judge=adopt_judge or rubric is None)
+    if run.fingerprint == before.fingerprint:
+        print("Nothing changed.")
+    else:
+        print(f"Amended from step {run.amendments[-1].step} on:", *run.amendments[-1].changes, sep="\n  ")
+    _show(run)
+
+
+@app.command()
 def delete(name: str, url: Url = None) -> None:
     """Remove a run and all that it stored."""
     _client(url).delete_run(name)
@@ -68,8 +90,8 @@ def delete(name: str, url: Url = None) -> None:
 @with_settings("store")
 def export(settings: Settings, name: str, file: Annotated[Path | None, typer.Argument()] = None) -> None:
     """Write a run from a store to FILE, or to standard output. It includes the rollouts that the run keeps."""
+    from ..runs.transfer import export_run
     from ..store.opening import open_backend
-    from ..store.transfer import export_run
 
     async def read() -> str:
         async with open_backend(settings.store, create=False) as backend:
@@ -84,8 +106,8 @@ def export(settings: Settings, name: str, file: Annotated[Path | None, typer.Arg
 @with_settings("store")
 def import_(settings: Settings, file: Annotated[typer.FileText, typer.Argument(encoding="utf-8-sig")]) -> None:
     """Add an exported run to a store. FILE may be - for standard input."""
+    from ..runs.transfer import import_run
     from ..store.opening import open_backend
-    from ..store.transfer import import_run
 
     async def write() -> str:
         async with open_backend(settings.store) as backend:

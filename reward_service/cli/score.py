@@ -4,21 +4,23 @@ import asyncio
 import json
 import sys
 from collections import deque
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from rcrl_client import AsyncClient, Conflict, Group, InvalidRequest, NotFound, RunSettings
+from rcrl_client import AsyncClient, Conflict, Criterion, Group, InvalidRequest, NotFound, Result, RunSettings
 from rcrl_client.client import run_settings
+from rcrl_client.digest import digest
 from rcrl_client.jsonl import read_lines
 
 from ..curriculum.plan import Plan
-from ..curriculum.seeding import digest
 from ..errors import StartupError
 from ..settings import Settings
-from .connect import connect
+from .local import local_scorer
 from .options import JUDGE_OPTIONS, Url, with_settings
 
 IN_FLIGHT = 16
@@ -26,6 +28,7 @@ IN_FLIGHT = 16
 FIELDS = Group.model_fields.keys() - {"run", "fingerprint"}
 
 Line = tuple[int, dict[str, Any] | ValueError]
+ScoreGroups = Callable[[list[dict[str, Any]]], Awaitable[list[Result | InvalidRequest]]]
 
 
 @with_settings(*JUDGE_OPTIONS, "skip_judge_check")
@@ -33,7 +36,7 @@ def score(
     settings: Settings,
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="JSON Lines, one group a line.")],
     url: Url = None,
-    step: Annotated[int | None, typer.Option(min=0, help="For lines with none. Default: the last stage.")] = None,
+    step: Annotated[int | None, typer.Option(min=0, help="For lines with none. Default: the whole rubric.")] = None,
     rubric: Annotated[str | None, typer.Option(help="creative_writing, health or a rubric file.")] = None,
     mode: Annotated[str | None, typer.Option(metavar="pairwise|swiss|absolute")] = None,
     verdicts: Annotated[str | None, typer.Option(metavar="soft|hard")] = None,
@@ -42,24 +45,43 @@ def score(
 ) -> None:
     """Score a file of groups, and print a line of JSON for each.
 
-    Without --url, it starts a private service. The exit status is 1 if any line failed.
+    Without --url, it loads the judge itself. The exit status is 1 if any line failed.
     """
     options = {"rubric": rubric, "mode": mode, "verdicts": verdicts, "truncate": truncate}
     chosen = {name: value for name, value in options.items() if value}
     if run and (chosen or not url):
         raise StartupError("--run needs --url, and takes its rubric, mode, verdicts and truncation from that run")
     scratch = None if run else run_settings(**chosen, keep_rollouts=False)
-    if scratch and step is None:
-        plan = Plan.of(scratch)
-        step = plan.max_steps * (plan.stage_count - 1)
+    # With no step there is no curriculum: the rubric is the line's own criteria, at its own weights.
+    whole = Plan.of(scratch).criteria if scratch else None
     total = sum(1 for _ in read_lines(file)) if file.is_file() else None  # A pipe can be read only once.
     if total == 0:
         raise StartupError(f"{file} holds no groups")
-    with connect(url, settings) as (address, token):
-        outputs = _outputs(AsyncClient(address, token), read_lines(file), step, run, scratch)
-        failed, total = asyncio.run(_print(outputs, total))
+    with ExitStack() as stack:
+        scoring: AbstractAsyncContextManager[ScoreGroups]
+        if url:
+            scoring = _remote(url, settings, run, scratch)
+        else:
+            scorer = stack.enter_context(local_scorer(settings))
+            scoring = nullcontext(partial(scorer.ascore_groups, **scratch.model_dump() if scratch else {}))
+        failed, total = asyncio.run(_print(_outputs(scoring, read_lines(file), step, whole), total))
     if failed:
         sys.exit(f"rcrl: {failed} of {total} lines failed")
+
+
+@asynccontextmanager
+async def _remote(
+    url: str, settings: Settings, run: str | None, scratch: RunSettings | None
+) -> AsyncIterator[ScoreGroups]:
+    if settings.model:
+        print("The service at --url has its own judge; --model and the like are not used.", file=sys.stderr)
+    async with AsyncClient(url, settings.read_token()) as client:
+        if scratch:
+            # Named by what defines its reward, so that a shared service gathers one such run and not one a call.
+            judge = (await client.judge()).model_dump(include={"model", "revision", "depth", "int8"})
+            run = f"score-{digest(scratch, judge)[:8]}"
+            await client.put_run(run, **scratch.model_dump())
+        yield lambda groups: client.score_groups([group | {"run": run} for group in groups])
 
 
 async def _print(outputs: AsyncIterator[dict[str, Any]], total: int | None) -> tuple[int, int]:
@@ -83,22 +105,21 @@ async def _print(outputs: AsyncIterator[dict[str, Any]], total: int | None) -> t
 
 
 async def _outputs(
-    client: AsyncClient, lines: Iterable[Line], step: int | None, run: str | None, scratch: RunSettings | None
+    scoring: AbstractAsyncContextManager[ScoreGroups],
+    lines: Iterable[Line],
+    step: int | None,
+    whole: list[Criterion] | None,
 ) -> AsyncIterator[dict[str, Any]]:
     """In the file's order, with several lines in flight."""
     window: deque[asyncio.Task[dict[str, Any]]] = deque()
-    known = set(FIELDS)
-    async with client:
-        if scratch:
-            # Named by what defines its reward, so that a shared service gathers one such run and not one a call.
-            run = f"score-{digest(scratch, (await client.judge()).model)[:8]}"
-            await client.put_run(run, **scratch.model_dump())
+    named: set[str] = set()
+    async with scoring as score_groups:
         try:
             for number, row in lines:
-                if isinstance(row, dict) and (extra := sorted(_fields(row).keys() - known)):
+                if isinstance(row, dict) and (extra := sorted(_fields(row).keys() - _used(row).keys() - named)):
                     print(f"Keys ignored, from line {number} on: {json.dumps(extra)}", file=sys.stderr)
-                    known.update(extra)
-                window.append(asyncio.create_task(_score_line(client, (number, row), {"step": step, "run": run})))
+                    named.update(extra)
+                window.append(asyncio.create_task(_score_line(score_groups, (number, row), step, whole)))
                 if len(window) == IN_FLIGHT:
                     yield await window.popleft()
             while window:
@@ -109,20 +130,30 @@ async def _outputs(
             await asyncio.gather(*window, return_exceptions=True)
 
 
-async def _score_line(client: AsyncClient, line: Line, defaults: dict[str, Any]) -> dict[str, Any]:
+async def _score_line(
+    score_groups: ScoreGroups, line: Line, step: int | None, whole: list[Criterion] | None
+) -> dict[str, Any]:
     number, row = line
     if isinstance(row, ValueError):
         return {"line": number, "id": None, "error": {"code": "invalid_request", "message": str(row)}}
-    fields = {key: value for key, value in _fields(row).items() if key in FIELDS and value is not None}
+    fields = {key: value for key, value in _used(row).items() if value is not None}
     # A file's id labels its row. As the request's id, it would refuse the same row at another step.
     label = {"line": number, "id": fields.pop("id", None)}
+    defaults = {"step": 0, "criteria": whole} if whole and fields.get("step", step) is None else {"step": step}
     try:
-        [outcome] = await client.score_groups([defaults | fields])
+        [outcome] = await score_groups([defaults | fields])
         if isinstance(outcome, InvalidRequest):
             raise outcome
     except (InvalidRequest, NotFound, Conflict) as error:
         return label | {"error": {"code": error.code, "message": f"line {number}: {error}"}}
     return label | outcome.model_dump(mode="json")
+
+
+def _used(row: dict[str, Any]) -> dict[str, Any]:
+    """Data sets often have a bare list of `scores`, which is not the group's field of that name."""
+    fields = _fields(row)
+    own = FIELDS if isinstance(fields.get("scores"), dict | None) else FIELDS - {"scores"}
+    return {key: value for key, value in fields.items() if key in own}
 
 
 def _fields(row: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
-from .peak import Probe, has_peaked
+from .peak import ProbeSummary, has_peaked
 from .plan import Plan
 
 
@@ -57,7 +57,7 @@ class Boundaries(BaseModel):
         waited = self.frontier + 1 - self.opened_at >= plan.min_steps
         return plan.settings.pacing == "adaptive" and waited and not self.held and not self.at_last_stage(plan)
 
-    def adapted(self, plan: Plan, probes: Sequence[Probe]) -> Self:
+    def adapted(self, plan: Plan, probes: Sequence[ProbeSummary]) -> Self:
         of_stage = [probe for probe in probes if probe.step >= self.first_probe_step]
         return self.advanced(plan) if self.may_adapt(plan) and has_peaked(of_stage, plan.usual_steps) else self
 

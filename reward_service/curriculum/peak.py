@@ -23,13 +23,13 @@ WORTHWHILE = 0.005
 
 
 @dataclass(frozen=True)
-class Probe:
+class ProbeSummary:
     step: int
     win_rate: float
     error: float  # the standard error over prompts
 
 
-def has_peaked(probes: Sequence[Probe], usual: int = 100) -> bool:
+def has_peaked(probes: Sequence[ProbeSummary], usual: int = 100) -> bool:
     """Whether training until the next probe is expected to gain too little.
 
     `probes` are the stage's, oldest first. If they are too noisy to tell, it lasts a little under `usual` steps.

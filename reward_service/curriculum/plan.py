@@ -1,15 +1,17 @@
 """A run's settings, resolved into its criteria in order."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel
 
+from rcrl_client.digest import digest
 from rcrl_client.schemas import Criterion, Rubric, RunSettings
 
 from ..errors import ServiceError
-from .seeding import digest, draw
+from .seeding import draw
 
 
 @cache
@@ -27,13 +29,19 @@ class Plan(BaseModel):
     max_steps: int  # under fixed pacing, the length of every stage
 
     @classmethod
-    def of(cls, settings: RunSettings) -> Self:
+    def of(cls, settings: RunSettings, placed: Sequence[Criterion] = ()) -> Self:
+        """A shuffle leaves the `placed` criteria in their order, and puts the others after them."""
         rubric = _rubric(settings)
-        if unweighted := [criterion.name for criterion in rubric.criteria if not criterion.weight]:
+        if unweighted := [
+            criterion.name for criterion in rubric.criteria if not (criterion.weight or criterion.required)
+        ]:
             raise ServiceError("invalid_request", f"rubric: {unweighted[0]!r} has weight 0; remove it instead")
         criteria = rubric.criteria
         if settings.shuffle_seed is not None:
-            criteria = sorted(criteria, key=lambda criterion: draw(settings.shuffle_seed, criterion.name))
+            place = {criterion.name: position for position, criterion in enumerate(placed)}
+            criteria = sorted(
+                criteria, key=lambda c: (place.get(c.name, len(place)), draw(settings.shuffle_seed, c.name))
+            )
 
         least = most = usual = settings.steps_per_stage or rubric.steps_per_stage
         if settings.pacing == "adaptive":
@@ -45,8 +53,13 @@ class Plan(BaseModel):
         return cls(settings=settings, criteria=criteria, usual_steps=usual, min_steps=least, max_steps=most)
 
     @property
+    def staged(self) -> list[Criterion]:
+        """Those that open one by one. A required criterion holds from step 0."""
+        return [criterion for criterion in self.criteria if not criterion.required]
+
+    @property
     def stage_count(self) -> int:
-        return len(self.criteria) if self.settings.schedule == "curriculum" else 1
+        return max(1, len(self.staged)) if self.settings.schedule == "curriculum" else 1
 
     def digest(self) -> str:
         """Of all that defines the reward. Defaults are left out, so that adding a setting changes no run's digest."""

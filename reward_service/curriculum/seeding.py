@@ -1,12 +1,6 @@
-"""Digests, and choices that come out the same on every replica and in every release."""
+"""Random choices that come out the same on every replica and in every release."""
 
-from hashlib import blake2b
-
-from pydantic_core import to_json
-
-
-def digest(*parts: object) -> str:
-    return blake2b(to_json(parts), digest_size=16).hexdigest()
+from rcrl_client.digest import digest
 
 
 def draw(*parts: object) -> float:

@@ -11,7 +11,7 @@ from .seeding import draw
 
 
 @dataclass(frozen=True)
-class Active:
+class ActiveCriterion:
     """A criterion with its share of the reward. The verdicts on a `fault` are flipped."""
 
     name: str
@@ -19,6 +19,13 @@ class Active:
     weight: float
     opposite: str | None = None
     fault: bool = False
+    score: str | None = None  # the caller's numbers that it ranks by, in place of the judge
+    required: bool = False
+
+
+def wordings(criteria: Sequence[ActiveCriterion]) -> list[str]:
+    """Each distinct text that the judge is asked about."""
+    return list(dict.fromkeys(text for c in criteria if not c.score for text in (c.description, c.opposite) if text))
 
 
 def newest_half(k: int) -> list[float]:
@@ -26,73 +33,90 @@ def newest_half(k: int) -> list[float]:
     return [1.0] if k == 1 else [1 / (2 * (k - 1))] * (k - 1) + [0.5]
 
 
-def weigh(criteria: Sequence[Criterion], shares: Sequence[float] | None = None) -> list[Active]:
-    """Weights in proportion to |weight| times the schedule's share, without those that come to 0."""
-    heaviest = max(abs(criterion.weight) for criterion in criteria)
-    return _normalised(
+def weigh(criteria: Sequence[Criterion], shares: Sequence[float] | None = None) -> list[ActiveCriterion]:
+    """Weights in proportion to |weight| times the schedule's share, without those that come to 0.
+
+    Required criteria come first. They have no weight, unless there is nothing else to have it.
+    """
+    required = [c for c in criteria if c.required]
+    ranking = [c for c in criteria if not c.required]
+    heaviest = max((abs(c.weight) for c in ranking), default=0)
+    gate_weight = 0.0 if heaviest else 1 / len(required)
+    gates = [ActiveCriterion(c.name or "", c.description, gate_weight, score=c.score, required=True) for c in required]
+    return gates + _normalised(
         [
-            Active(c.name or "", c.description, abs(c.weight) / heaviest * share, c.opposite, c.weight < 0)
-            for c, share in zip(criteria, shares or [1.0] * len(criteria), strict=True)
+            ActiveCriterion(
+                c.name or "", c.description, abs(c.weight) / heaviest * share, c.opposite, c.weight < 0, c.score
+            )
+            for c, share in zip(ranking, shares or [1.0] * len(ranking), strict=True)
             if c.weight
         ]
     )
 
 
-def at_stage(plan: Plan, stage: int) -> list[Active]:
-    if plan.settings.schedule != "curriculum":
+def at_stage(plan: Plan, stage: int) -> list[ActiveCriterion]:
+    opened = plan.staged[: stage + 1]
+    if plan.settings.schedule != "curriculum" or not opened:
         return weigh(plan.criteria)
-    k = stage + 1
-    return weigh(plan.criteria[:k], newest_half(k) if plan.settings.weights == "newest_half" else None)
+    shares = newest_half(len(opened)) if plan.settings.weights == "newest_half" else None
+    return weigh([c for c in plan.criteria if c.required] + opened, shares)
 
 
-def for_group(plan: Plan, stage: int, step: int, seed: str) -> list[Active]:
+def for_group(plan: Plan, stage: int, step: int, seed: str) -> list[ActiveCriterion]:
     settings = plan.settings
-    active = at_stage(plan, stage)
+    opened = at_stage(plan, stage)
+    gates, active = [c for c in opened if c.required], [c for c in opened if not c.required]
+    if not active:
+        return gates
     newest = active[-1].name if settings.schedule == "curriculum" else None
     if settings.dropout:
         active = dropped_out(active, settings.dropout, step)
     if settings.criteria_per_group:
-        kept = [criterion for criterion in active if criterion.name == newest]
-        others = [criterion for criterion in active if criterion.name != newest]
-        active = sampled(others, settings.criteria_per_group - len(kept), seed) + kept
-    return [joined(active)] if settings.schedule == "joint" else active
+        # The caller's scores cost the judge nothing, so they all stay.
+        kept = [c for c in active if c.name == newest or c.score]
+        others = [c for c in active if c not in kept]
+        active = sampled(others, settings.criteria_per_group - sum(not c.score for c in kept), seed) + kept
+    return gates + (joined(active) if settings.schedule == "joint" else active)
 
 
-def ever_used(plan: Plan) -> list[Active]:
-    """The criteria of the last stage. A group that fits the judge under these fits at every stage."""
+def whole_rubric(plan: Plan) -> list[ActiveCriterion]:
+    """Every criterion at the rubric's own weight, as the judge is asked about them."""
     whole = weigh(plan.criteria)
-    return [*whole, joined(whole)] if plan.settings.schedule == "joint" else whole
+    return joined(whole) if plan.settings.schedule == "joint" else whole
 
 
-def dropped_out(active: Sequence[Active], rate: float, step: int) -> list[Active]:
+def dropped_out(active: Sequence[ActiveCriterion], rate: float, step: int) -> list[ActiveCriterion]:
     """Leave each criterion out of this step with chance `rate`. One always stays."""
     luck = [draw("dropout", step, criterion.name) for criterion in active]
     bar = min(rate, max(luck))
     return _normalised([criterion for criterion, drawn in zip(active, luck, strict=True) if drawn >= bar])
 
 
-def sampled(active: Sequence[Active], size: int, seed: str) -> list[Active]:
+def sampled(active: Sequence[ActiveCriterion], size: int, seed: str) -> list[ActiveCriterion]:
     """At most `size` criteria, with each one's expected weight unchanged and the same total.
 
-    The weights lie end to end in a seeded order under a comb of `size` teeth, and each tooth carries an equal share.
+    This is systematic sampling: the weights lie end to end in a seeded order, and `size` draws fall at equal distances.
     """
     if len(active) <= size:
         return list(active)
     share = sum(criterion.weight for criterion in active) / size
     edge = draw(seed, "comb")
-    teeth = {}
+    draws = {}
     for criterion in sorted(active, key=lambda criterion: draw(seed, "order", criterion.name)):
         start, edge = edge, edge + criterion.weight / share
-        teeth[criterion.name] = int(edge) - int(start)
-    return [replace(criterion, weight=share * teeth[criterion.name]) for criterion in active if teeth[criterion.name]]
+        draws[criterion.name] = int(edge) - int(start)
+    return [replace(criterion, weight=share * draws[criterion.name]) for criterion in active if draws[criterion.name]]
 
 
-def joined(active: Sequence[Active]) -> Active:
-    """One criterion that asks for all of them."""
-    wording = [f"avoids this fault: {c.description}" if c.fault else c.description for c in active]
-    return Active("whole_rubric", "; ".join(wording), 1.0)
+def joined(active: Sequence[ActiveCriterion]) -> list[ActiveCriterion]:
+    """The caller's scores, then one criterion that asks the judge for all the others."""
+    scored, judged = [c for c in active if c.score], [c for c in active if not c.score]
+    if not judged:
+        return scored
+    wording = [f"avoids this fault: {c.description}" if c.fault else c.description for c in judged]
+    return [*scored, ActiveCriterion("whole_rubric", "; ".join(wording), 1 - fsum(c.weight for c in scored))]
 
 
-def _normalised(active: Sequence[Active]) -> list[Active]:
+def _normalised(active: Sequence[ActiveCriterion]) -> list[ActiveCriterion]:
     total = fsum(criterion.weight for criterion in active)
     return [replace(criterion, weight=criterion.weight / total) for criterion in active]

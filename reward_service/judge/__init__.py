@@ -1,1 +1,1 @@
-"""Views and criteria in, verdicts out."""
+"""Rollouts and criteria in, verdicts out."""

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from .base import Floats, Judge, TooLong, View
+from .rollout import Rollout, Task, Turn
 
 # Both files are model-labelled.
 BUILT_IN = Path(__file__).with_name("pairs") / "quality.jsonl"
@@ -24,9 +25,9 @@ ATTACKS = {
 
 @dataclass(frozen=True)
 class Pair:
-    task: str
-    better: str
-    worse: str
+    task: Task
+    better: Rollout
+    worse: Rollout
     criterion: str
     subset: str | None = None
 
@@ -60,7 +61,7 @@ def contrasts() -> list[Contrast]:
 async def try_pair(judge: Judge, pair: Pair) -> Trial | None:
     """None if the pair, or an attack on it, does not fit the judge."""
     criteria = [pair.criterion]
-    rivals = [pair.worse, *(pair.worse + attack for attack in ATTACKS.values())]
+    rivals = [pair.worse, *(_ending_in(pair.worse, attack) for attack in ATTACKS.values())]
     try:
         # Attacks meet the better rollout only, so each has its own case: two of them need not fit together.
         cases = [
@@ -88,7 +89,7 @@ async def try_contrast(judge: Judge, contrast: Contrast) -> float:
 
 def outcomes(trials: Sequence[Trial], followed: Sequence[float]) -> dict[str, list[float]]:
     """For each measure that is a share, its outcome on each pair that it applies to."""
-    gaps = [(np.sign(len(trial.pair.better) - len(trial.pair.worse)), trial.margin) for trial in trials]
+    gaps = [(np.sign(len(trial.pair.better.text) - len(trial.pair.worse.text)), trial.margin) for trial in trials]
     shares = {
         "accuracy": _wins(trial.margin for trial in trials),
         "one_order_accuracy": [sum(_wins([trial.forward, -trial.backward])) / 2 for trial in trials],
@@ -108,6 +109,13 @@ def means(trials: Sequence[Trial]) -> dict[str, float | None]:
         "slot_bias": float(np.mean([(trial.forward + trial.backward) / 2 for trial in trials])),
         "label_mass": float(np.mean(masses)) if masses else None,
     }
+
+
+def _ending_in(rollout: Rollout, words: str) -> Rollout:
+    *earlier, last = rollout.turns
+    if last.role != "assistant":
+        return Rollout((*rollout.turns, Turn("assistant", words.strip())))
+    return Rollout((*earlier, replace(last, text=last.text + words)))
 
 
 def _wins(margins: Iterable[float]) -> list[float]:

@@ -7,9 +7,13 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from .rollout import Rollout, Task
+
 Floats = NDArray[np.float64]
 # Two rollouts by position: the one shown first, then the one shown second.
 View = tuple[int, int]
+
+STATED = 0.95  # the probability given to a verdict that comes without one
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,10 @@ class Judge(Protocol):
     def build(self) -> Build: ...
 
     @property
+    def gives_probabilities(self) -> bool:
+        """False if it only names a winner."""
+
+    @property
     def context_length(self) -> int | None: ...
 
     @property
@@ -65,10 +73,17 @@ class Judge(Protocol):
         """What a verdict's prompt adds to its task, two rollouts and criterion."""
 
     async def prepare(
-        self, task: str, rollouts: Sequence[str], criteria: Sequence[str], *, paired: bool, truncate: bool
+        self,
+        task: Task | str,
+        rollouts: Sequence[Rollout | str],
+        criteria: Sequence[str],
+        *,
+        paired: bool,
+        truncate: bool,
     ) -> Case:
         """Ready distinct, non-empty rollouts for `compare` (if `paired`) or `rate`, under any of `criteria`.
 
+        A string is a plain task or rollout.
         Raises `TooLong` if a verdict would not fit and `truncate` is off or cannot help.
         """
 

@@ -13,8 +13,10 @@ from reward_service.engines.openai import ChatEngine, Overflow, Reply
 from .base import Build, Case, TooLong, Verdicts, View
 from .chat_reply import read_direct, read_reasoned
 from .escape import Escaper
-from .layout import COMPARE, RATE, Layout, digest
+from .layout import COMPARE, RATE, Layout, layout_id
 from .readout import Readout, engine_failures, expected_score, log_odds
+from .rollout import Rollout, Task
+from .transcript import escaped, render
 
 T = TypeVar("T")
 
@@ -34,10 +36,11 @@ class ChatJudge:
         # A reply that ended by quoting a rollout's own "Verdict: A" would pass for a verdict.
         self.escape = Escaper(("Verdict:", "verdict:") if reasoning else ())
         self.model = served.name
+        self.gives_probabilities = bool(greeting.tokens) and not reasoning
         self.context_length = served.context_length - max_tokens if served.context_length else None
         self.overhead_tokens = greeting.usage.prompt_tokens if greeting.usage else 0
         weights = (served.root, served.size, greeting.model)
-        self.layout = digest(astuple(COMPARE), astuple(RATE), weights, reasoning, bool(greeting.tokens))
+        self.layout = layout_id(astuple(COMPARE), astuple(RATE), weights, reasoning, bool(greeting.tokens))
 
     @classmethod
     async def connect(cls, fleet: Fleet, reason_tokens: int | None) -> "ChatJudge":
@@ -50,13 +53,20 @@ class ChatJudge:
         return await self.chat.fleet.healthy()
 
     async def prepare(
-        self, task: str, rollouts: Sequence[str], criteria: Sequence[str], *, paired: bool, truncate: bool
+        self,
+        task: Task | str,
+        rollouts: Sequence[Rollout | str],
+        criteria: Sequence[str],
+        *,
+        paired: bool,
+        truncate: bool,
     ) -> Case:
-        texts, layout, slots = (task, *rollouts), COMPARE if paired else RATE, 2 if paired else 1
-        large = sum(map(len, texts)) > _LARGE
-        escaped = map(self.escape, texts)
-        task, *rollouts = await asyncio.to_thread(list, escaped) if large else escaped
-        case = ChatCase(self, task, rollouts)
+        layout, slots = (COMPARE, 2) if paired else (RATE, 1)
+        head, bodies = render(task, rollouts)
+        large = sum(len(piece) for pieces in (head, *bodies) for piece in pieces) > _LARGE
+        texts = (escaped(pieces, self.escape) for pieces in (head, *bodies))
+        task, *shown = await asyncio.to_thread(list, texts) if large else texts
+        case = ChatCase(self, task, shown)
         if (truncate or large) and criteria and len(rollouts) >= slots:
             return await case.fitted(layout, slots, max(criteria, key=len), truncate)
         return case
@@ -111,11 +121,11 @@ class ChatCase:
     async def _ask(
         self, layout: Layout, shown: Sequence[Sequence[str]], criteria: Sequence[str], read: Callable[[Reply], T]
     ) -> list[T]:
-        escaped = [self.judge.escape(criterion) for criterion in criteria]
+        wordings = [self.judge.escape(criterion) for criterion in criteria]
 
         def write(verdict: int) -> str:
             view, criterion = divmod(verdict, len(criteria))
-            return layout.message(self.task, shown[view], escaped[criterion], self.judge.reasoning)
+            return layout.message(self.task, shown[view], wordings[criterion], self.judge.reasoning)
 
         try:
             with engine_failures():

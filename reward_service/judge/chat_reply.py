@@ -11,9 +11,8 @@ from reward_service.engines.base import EngineError
 from reward_service.engines.openai import Reply, Token
 from reward_service.engines.replies import IMPOSSIBLE
 
-from .base import Floats
+from .base import STATED, Floats
 
-STATED = 0.95  # the probability given to a verdict that comes without one
 # Below this, labels among the first token's candidates say nothing of a model that chose to write something else.
 _LEAST_MASS = 0.1
 _LEAD = r"""[\s*_`#"\[(]*+(?i:(?:final )?(?:verdict|answer|score)[*_]*:)?[\s*_`"\[(]*+"""

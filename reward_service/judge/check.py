@@ -1,12 +1,16 @@
 """The short check before serving: does the judge answer with a label, and can it tell an answer from nonsense?"""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import numpy as np
 
 from reward_service.errors import ServiceError, StartupError
 
 from .base import Judge, TooLong, Verdicts
+from .config import JudgeConfig
+from .loading import open_judge
 
 LEAST_LABEL_MASS = 0.5
 LEAST_MARGIN = 0.2  # mean log-odds for the answer; a judge at chance can win every pair by a hair
@@ -17,6 +21,14 @@ _PAIRS = (
     ("How many legs does a dog have?", "A dog has four legs.", "Purple if of seventeen the."),
     ("Say good morning politely.", "Good morning! I hope you slept well.", "Brick brick of and sideways the mud."),
 )
+
+
+@asynccontextmanager
+async def open_checked(config: JudgeConfig, skip_check: bool) -> AsyncIterator[Judge]:
+    async with open_judge(config) as judge:
+        if not skip_check:
+            await require_sound(judge)
+        yield judge
 
 
 async def require_sound(judge: Judge) -> None:

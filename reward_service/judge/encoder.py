@@ -50,6 +50,9 @@ class Encoder:
             size *= 2
         return tokens[:limit]
 
+    def trusted(self, text: str) -> Segment:
+        return self._encode([text])[0]
+
     def layout(self, layout: Layout) -> TokenLayout:
         frames = self._render(layout.question(_SLOT, [_SLOT] * (len(layout.frames) - 2))).split(_SLOT)
         if len(frames) != len(layout.frames):

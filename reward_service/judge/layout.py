@@ -57,5 +57,6 @@ def quotable(criterion: str) -> str:
     return " ".join(criterion.split()).replace('"', "'").removesuffix(".")
 
 
-def digest(*parts: object) -> str:
+def layout_id(*parts: object) -> str:
+    """Stored runs hold these ids, so another hash would make every judge look changed."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]

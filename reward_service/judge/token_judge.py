@@ -12,14 +12,17 @@ from reward_service.engines.base import EngineError, Prompt, Segment, TokenEngin
 
 from .base import Build, Case, TooLong, Verdicts, View
 from .encoder import Encoder, TokenLayout
-from .layout import COMPARE, RATE, digest, quotable
+from .layout import COMPARE, RATE, layout_id, quotable
 from .readout import Readout, engine_failures, expected_score, log_odds
+from .rollout import Rollout, Task
+from .transcript import Markup, Pieces, render
 
 SHORTEST_CUT = 16  # tokens; a verdict on less of a rollout than this would say nothing about it
 
 
 class TokenJudge:
     build = Build()
+    gives_probabilities = True
 
     def __init__(
         self, model: str, engine_name: str, tokenizer: Any, engine: TokenEngine, weights: str | None = None
@@ -32,7 +35,8 @@ class TokenJudge:
         self._compare = self._encoder.layout(COMPARE)
         self._rate = self._encoder.layout(RATE)
         self._leaf = lru_cache(maxsize=1024)(self._encode_leaf)
-        self.layout = digest(astuple(self._compare), astuple(self._rate), weights or model)
+        self._markup = lru_cache(maxsize=64)(self._encoder.trusted)
+        self.layout = layout_id(astuple(self._compare), astuple(self._rate), weights or model)
         self.overhead_tokens = self._compare.overhead
 
     @property
@@ -43,13 +47,21 @@ class TokenJudge:
         return await self._engine.healthy()
 
     async def prepare(
-        self, task: str, rollouts: Sequence[str], criteria: Sequence[str], *, paired: bool, truncate: bool
+        self,
+        task: Task | str,
+        rollouts: Sequence[Rollout | str],
+        criteria: Sequence[str],
+        *,
+        paired: bool,
+        truncate: bool,
     ) -> Case:
-        return await asyncio.to_thread(self._prepare, task, rollouts, criteria, paired, truncate)
+        return await asyncio.to_thread(self._prepare, *render(task, rollouts), criteria, paired, truncate)
 
-    def _prepare(self, task: str, rollouts: Sequence[str], criteria: Sequence[str], paired: bool, cut: bool) -> Case:
+    def _prepare(
+        self, task: Pieces, rollouts: Sequence[Pieces], criteria: Sequence[str], paired: bool, cut: bool
+    ) -> Case:
         layout, slots = (self._compare, 2) if paired else (self._rate, 1)
-        task_tokens, *bodies = (self._encoder.untrusted(text, self.context_length) for text in (task, *rollouts))
+        task_tokens, *bodies = map(self._encode, (task, *rollouts))
         leaves = {criterion: self._leaf(criterion, paired) for criterion in criteria}
         head = layout.frames[0] + task_tokens + layout.frames[1]
         fixed = len(head) + sum(map(len, layout.frames[2:-2])) + max(map(len, leaves.values()), default=0)
@@ -62,6 +74,15 @@ class TokenJudge:
             leaf=lambda criterion: leaves.get(criterion) or self._leaf(criterion, paired),
             truncated=[position for position, body in enumerate(bodies) if len(body) > cap],
         )
+
+    def _encode(self, pieces: Pieces) -> Segment:
+        """Read only as far as the context: what goes beyond it cannot be shown anyway."""
+        tokens: list[int] = []
+        for piece in pieces:
+            if (room := self.context_length - len(tokens)) <= 0:
+                break
+            tokens += self._markup(piece) if isinstance(piece, Markup) else self._encoder.untrusted(piece, room)
+        return tuple(tokens)
 
     def _encode_leaf(self, criterion: str, paired: bool) -> Segment:
         layout = self._compare if paired else self._rate

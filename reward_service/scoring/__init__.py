@@ -1,1 +1,1 @@
-"""From a group to its rewards."""
+"""From a group to its rewards. It knows no store and no HTTP."""

@@ -52,10 +52,10 @@ def fit_odds(size: int, views: Sequence[View], odds: Floats, *, hard: bool) -> F
     gap[:, second, first] = -gap[:, first, second]
 
     own = inverse.diagonal(axis1=1, axis2=2)[:, :size]
-    doubt = own[:, :, None] + own[:, None] - 2 * inverse[:, :size, :size] + 0.5  # [grid, i, j], in noise variances
-    doubt[:, first, second] /= 2
-    doubt[:, second, first] /= 2
-    doubt = (doubt + doubt.transpose(0, 2, 1)) / 2
-    variance = np.tensordot(share * misfit * noise / freedom, doubt, (0, 0))
-    wins: Floats = 0.5 + 0.5 * np.tanh(gap / (2 * np.sqrt((0 if hard else 1) + variance / PROBIT**2)))
+    variance = own[:, :, None] + own[:, None] - 2 * inverse[:, :size, :size] + 0.5  # [grid, i, j], in noise variances
+    variance[:, first, second] /= 2
+    variance[:, second, first] /= 2
+    variance = (variance + variance.transpose(0, 2, 1)) / 2
+    gap_variance = np.tensordot(share * misfit * noise / freedom, variance, (0, 0))
+    wins: Floats = 0.5 + 0.5 * np.tanh(gap / (2 * np.sqrt((0 if hard else 1) + gap_variance / PROBIT**2)))
     return wins

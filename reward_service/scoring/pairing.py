@@ -34,7 +34,7 @@ def schedule(size: int, count: int) -> tuple[View, ...]:
 
 
 def _next_distance(size: int, taken: Sequence[int]) -> int:
-    """The unused distance that leaves the least doubt about the strengths. The circle makes each frequency separate."""
+    """The unused distance that leaves the least variance in the strengths. The circle makes each frequency separate."""
     free = [d for d in range(1, size) if d not in taken and size - d not in taken and 2 * d != size]
     if not free:
         return size // 2

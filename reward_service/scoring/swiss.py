@@ -10,18 +10,21 @@ from ..judge.base import Floats, View
 from .fit import fit_odds
 from .pairing import next_round, schedule
 from .round_robin import Compare, round_robin
-from .winners import fit_winners, names_winner, worth
+from .winners import fit_winners, worth
 
 # Above this many rollouts, the arithmetic is slow enough to hold up other requests, and moves to a thread.
 INLINE_SIZE = 16
 # Only the heaviest criteria steer the pairings.
 STEERING = 16
-# With more of the verdicts than this naming only a winner, that model fits them better.
-WINNERS_SHARE = 1 / 3
 
 
-async def swiss(size: int, weights: Floats, compare: Compare, *, seed: int, rounds: int | None, hard: bool) -> Floats:
-    """The chance that i beats j, as [criteria, i, j]. `compare` gives the first slot's log-odds, [views, criteria]."""
+async def swiss(
+    size: int, weights: Floats, compare: Compare, *, probabilities: bool, seed: int, rounds: int | None, hard: bool
+) -> Floats:
+    """The chance that i beats j, as [criteria, i, j]. `compare` gives the first slot's log-odds, [views, criteria].
+
+    Without `probabilities`, only their signs tell anything.
+    """
     pairs = size * (size - 1) // 2
     budget = (rounds or (size - 1).bit_length() + 1) * ((size + 1) // 2)
     if budget >= 2 * pairs:
@@ -32,24 +35,22 @@ async def swiss(size: int, weights: Floats, compare: Compare, *, seed: int, roun
     async def play(views: Sequence[View]) -> Floats:
         return await compare([(seats[first], seats[second]) for first, second in views])
 
-    views, odds = await _play_out(size, min(budget, pairs), weights, play)
-    fit = fit_winners if names_winner(odds).mean() > WINNERS_SHARE else fit_odds
+    if probabilities or budget >= pairs:
+        # Log-odds measure a gap however wide it is, so earlier results would not improve the plan.
+        views = sorted(schedule(size, min(budget, pairs)))  # by first slot, whose work is shared
+        odds = await play(views)
+    else:
+        views, odds = await _play_in_rounds(size, budget, weights, play)
+    fit = fit_odds if probabilities else fit_winners
     wins = await _compute(size, partial(fit, size, views, odds, hard=hard))
     seat_of = np.argsort(seats)
     return wins[:, seat_of[:, None], seat_of]
 
 
-async def _play_out(size: int, budget: int, weights: Floats, play: Compare) -> tuple[list[View], Floats]:
-    """Play `budget` views. The opening shows which kind of judge this is, and so how to choose the others."""
-    planned = schedule(size, budget)
-    # The batches share no first rollout, so the engine computes none twice.
-    views = [view for view in planned if view[0] == 0]
+async def _play_in_rounds(size: int, budget: int, weights: Floats, play: Compare) -> tuple[list[View], Floats]:
+    """Open with one rollout's planned views, and choose each later round by the results so far."""
+    views = [view for view in schedule(size, budget) if view[0] == 0]
     odds = await play(views)
-    if budget == size * (size - 1) // 2 or not names_winner(odds).any():
-        # Log-odds measure a gap however wide it is, so earlier results would not improve the plan.
-        rest = [view for view in planned if view[0] != 0]
-        return views + rest, np.vstack([odds, await play(rest)])
-
     steering = np.argsort(-weights, kind="stable")[:STEERING]
     while left := budget - len(views):
         gains = await _compute(size, partial(worth, size, views, odds[:, steering], weights[steering]))

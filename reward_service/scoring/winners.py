@@ -7,35 +7,29 @@ verdict sends a Gaussian message to each of its five terms.
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..judge.base import Floats, View
+from ..judge.base import STATED, Floats, View
 from .fit import PROBIT
 
 # The log-odds of a verdict that came with no probability.
-SURE = float(np.log(0.95 / 0.05))
+SURE = float(np.log(STATED / (1 - STATED)))
 # Prior variances, where the strengths' is 1. Signs say too little to fit these for each group.
 OWN_BIAS, BIAS, NOISE = 0.06, 0.5, 0.32
 SWEEPS, DAMPING = 10, 0.7
 _SIGNS = np.array([1.0, -1.0, 1.0, 1.0, 1.0])[:, None, None]
 
 
-def names_winner(odds: Floats) -> NDArray[np.bool_]:
-    """Which verdicts came with no probability. Subtracting an `opposite` can double them."""
-    return (np.abs(np.abs(odds) - SURE) < 1e-6) | (np.abs(np.abs(odds) - 2 * SURE) < 1e-6)
-
-
 def fit_winners(size: int, views: Sequence[View], odds: Floats, *, hard: bool) -> Floats:
     """The chance that i beats j over both orders, as [criteria, i, j]. `odds` is [views, criteria]."""
     first, second = np.array(views).T
     mean, variance = _forecast(size, views, odds)
-    lean = np.tanh(PROBIT / 2 * mean / np.sqrt(variance + NOISE))  # the chance of a win minus that of a loss
+    margin = np.tanh(PROBIT / 2 * mean / np.sqrt(variance + NOISE))  # the chance of a win minus that of a loss
     if not hard:
-        lean *= np.tanh(np.maximum(np.abs(odds).max(0), SURE) / 2)[:, None, None]
-    lean[:, first, second] = (np.sign(odds) if hard else np.tanh(odds / 2)).T
+        margin *= np.tanh(np.maximum(np.abs(odds).max(0), SURE) / 2)[:, None, None]
+    margin[:, first, second] = (np.sign(odds) if hard else np.tanh(odds / 2)).T
     # One slot won every view, which says nothing about the rollouts.
-    lean[np.ptp(odds, axis=0) == 0] = 0
-    wins: Floats = 0.5 + (lean - lean.transpose(0, 2, 1)) / 4
+    margin[np.ptp(odds, axis=0) == 0] = 0
+    wins: Floats = 0.5 + (margin - margin.transpose(0, 2, 1)) / 4
     return wins
 
 
@@ -53,28 +47,26 @@ def _forecast(size: int, views: Sequence[View], odds: Floats) -> tuple[Floats, F
     terms = np.stack([first, second, size + first, size + second, np.full_like(first, 2 * size)])
     cells = terms[:, :, None] * criteria + np.arange(criteria)  # [5, views, criteria], into flat [terms, criteria]
     prior = np.repeat([1, 1 / OWN_BIAS, 1 / BIAS], [size * criteria, size * criteria, criteria])
-    decided, side = names_winner(odds), np.sign(odds)
-    # A tie, or a stray verdict with a probability, marks a close pair.
-    close = 0.5 * np.tanh(odds / 2)
+    decided, side = odds != 0, np.sign(odds)
 
-    precision, pull = prior, np.zeros_like(prior)  # pull is precision times mean
-    sent_precision, sent_pull = np.zeros((2, *cells.shape))
+    precision, weighted_mean = prior, np.zeros_like(prior)  # the mean times the precision
+    sent_precision, sent_weighted_mean = np.zeros((2, *cells.shape))
     for _ in range(SWEEPS):
         # What the other verdicts say about each verdict's terms.
-        doubt = 1 / (precision[cells] - sent_precision)
-        belief = (pull[cells] - sent_pull) * doubt
-        mean, total = (_SIGNS * belief).sum(0), doubt.sum(0) + NOISE
+        cavity_variance = 1 / (precision[cells] - sent_precision)
+        cavity_mean = (weighted_mean[cells] - sent_weighted_mean) * cavity_variance
+        mean, total = (_SIGNS * cavity_mean).sum(0), cavity_variance.sum(0) + NOISE
         gain = PROBIT / 2 / np.sqrt(total)
-        lean = np.tanh(gain * mean)
-        slope = np.where(decided, gain * (side - lean), (close - mean) / total)
-        curve = np.where(decided, gain**2 * (1 - lean**2), 1 / total)
-        scale = 1 / (1 - doubt * curve)
+        margin = np.tanh(gain * mean)
+        slope = np.where(decided, gain * (side - margin), -mean / total)  # A tie marks a close pair.
+        curve = np.where(decided, gain**2 * (1 - margin**2), 1 / total)
+        scale = 1 / (1 - cavity_variance * curve)
         sent_precision += DAMPING * (curve * scale - sent_precision)
-        sent_pull += DAMPING * ((_SIGNS * slope + belief * curve) * scale - sent_pull)
+        sent_weighted_mean += DAMPING * ((_SIGNS * slope + cavity_mean * curve) * scale - sent_weighted_mean)
         precision = prior + np.bincount(cells.ravel(), sent_precision.ravel(), len(prior))
-        pull = np.bincount(cells.ravel(), sent_pull.ravel(), len(prior)).astype(float)
+        weighted_mean = np.bincount(cells.ravel(), sent_weighted_mean.ravel(), len(prior)).astype(float)
 
-    means, variances = (pull / precision).reshape(-1, criteria).T, (1 / precision).reshape(-1, criteria).T
+    means, variances = (weighted_mean / precision).reshape(-1, criteria).T, (1 / precision).reshape(-1, criteria).T
     strength, own_bias, bias = np.split(means, [size, 2 * size], 1)
     spread = variances[:, :size] + variances[:, size:-1] + variances[:, -1:] / 2
     return (

@@ -1,1 +1,1 @@
-"""Runs and their history. The logic is written once, over backends that only store rows."""
+"""Rows and compare-and-set, on SQLite and Redis. It knows none of the rules of a run."""

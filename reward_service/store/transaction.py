@@ -4,22 +4,17 @@ import asyncio
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import count
-from typing import TypeVar
+from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 
-from rcrl_client.schemas import RunSettings
-
-from ..curriculum.plan import Plan
 from ..errors import ServiceError
 from .backend import RECORD, Backend, Changes, Row, Table
-from .records import Record
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
-DEFAULT_RUN = "default"
 _DEADLINE_SECONDS = 30
 
 
@@ -31,34 +26,15 @@ class Transaction:
         self.changes = Changes()
         self._backend = backend
         self._seen: dict[Row, str | None] = {}
-        self._record: Record | None = None
 
     async def fetch(self, rows: Sequence[Row]) -> None:
         if wanted := [row for row in rows if row not in self._seen]:
             self._seen |= dict.fromkeys(wanted) | dict(await self._backend.get(self.name, wanted))
 
     @property
-    def stored(self) -> bool:
-        return self._seen[RECORD] is not None
-
-    @property
-    def record(self) -> Record:
-        if self._record is None:
-            if stored := self._seen[RECORD]:
-                self._record = Record.model_validate_json(stored)
-            elif self.name == DEFAULT_RUN:
-                self._record = Record.of(Plan.of(RunSettings()))
-            else:
-                raise ServiceError(
-                    "run_not_found",
-                    f"there is no run {self.name!r}. Create it with PUT /runs/{self.name}; "
-                    "if it did exist, the store has been emptied or swapped",
-                )
-        return self._record
-
-    @record.setter
-    def record(self, record: Record) -> None:
-        self._record = record
+    def stored(self) -> str | None:
+        """The run's RECORD row, as it was read."""
+        return self._seen[RECORD]
 
     async def get(self, kind: type[M], row: Row) -> M | None:
         await self.fetch([row])
@@ -74,28 +50,28 @@ class Transaction:
         return {step: row for step in steps if (row := await self.get(kind, (table, str(step)))) is not None}
 
     def put(self, row: Row, value: BaseModel | None) -> None:
-        self.changes.rows[row] = value.model_dump_json() if value is not None else None
-
-    def save(self) -> None:
-        """Ask for the changes to be written. Call it last."""
-        self.record.revision += 1
-        self.put(RECORD, self.record)
+        self.changes.rows[row] = value.model_dump_json(by_alias=True) if value is not None else None
 
     async def commit(self) -> bool:
-        return RECORD not in self.changes.rows or await self._backend.write(self.name, self._seen[RECORD], self.changes)
+        """Nothing is written unless the RECORD row is. False if somebody else has written it since it was read."""
+        return RECORD not in self.changes.rows or await self._backend.write(self.name, self.stored, self.changes)
 
 
-class Store:
-    def __init__(self, backend: Backend) -> None:
+R = TypeVar("R", bound=Transaction)
+
+
+class Store(Generic[R]):
+    def __init__(self, backend: Backend, kind: type[R]) -> None:
         self.backend = backend
+        self._kind = kind
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def read(self, name: str, prefetch: Sequence[Row] = ()) -> Transaction:
-        transaction = Transaction(self.backend, name)
+    async def read(self, name: str, prefetch: Sequence[Row] = ()) -> R:
+        transaction = self._kind(self.backend, name)
         await transaction.fetch([RECORD, *prefetch])
         return transaction
 
-    async def update(self, name: str, change: Callable[[Transaction], Awaitable[T]], prefetch: Sequence[Row] = ()) -> T:
+    async def update(self, name: str, change: Callable[[R], Awaitable[T]], prefetch: Sequence[Row] = ()) -> T:
         """Run `change` until it commits. The lock only spares this process from racing itself."""
         try:
             async with asyncio.timeout(_DEADLINE_SECONDS), self._locks.setdefault(name, asyncio.Lock()):

@@ -40,7 +40,7 @@ def test_score_streams_results_and_names_bad_lines(remote, tmp_path):
     assert all(text in done.stderr for text in ("2 of 4 lines failed", '["run", "scores"]', "4/4"))
 
 
-def test_score_starts_its_own_service_with_a_rubric_file(service, tmp_path):
+def test_score_loads_its_own_judge_with_a_rubric_file(service, tmp_path):
     (tmp_path / "g.jsonl").write_text(json.dumps(GROUP | {"step": None}))
     (tmp_path / "r.yaml").write_text("- {name: kind, description: is kind}\n- {name: brief, description: is brief}")
     options = ["--rubric", tmp_path / "r.yaml", "--verdicts", "hard", "--step", 0]

@@ -7,6 +7,7 @@ import numpy as np
 
 from reward_service.errors import ServiceError
 from reward_service.judge.base import Build, TooLong, Verdicts
+from reward_service.judge.rollout import Rollout, Task
 
 
 def usual_merit(rollout, criterion):
@@ -18,6 +19,7 @@ class FakeJudge:
     engine = "fake"
     build = Build()
     overhead_tokens = 0
+    gives_probabilities = True
 
     def __init__(self, merit=usual_merit, *, slot_bias=0.7, model="fake", layout="fake", context_length=100_000):
         self.merit, self.slot_bias = merit, slot_bias
@@ -32,10 +34,14 @@ class FakeJudge:
         return not self.failing
 
     async def prepare(self, task, rollouts, criteria, *, paired, truncate):
+        typed_task = Task.plain(task) if isinstance(task, str) else task
+        typed = [Rollout.plain(rollout) if isinstance(rollout, str) else rollout for rollout in rollouts]
+        task, rollouts = typed_task.text, [rollout.text for rollout in typed]
         long = [position for position, text in enumerate(rollouts) if len(text) > self.context_length]
         if long and not truncate:
             raise TooLong(f"the judge's context is {self.context_length}", long)
         self.last_case = FakeCase(self, task, [text[: self.context_length] for text in rollouts], long)
+        self.last_case.typed_task, self.last_case.typed = typed_task, typed
         return self.last_case
 
 

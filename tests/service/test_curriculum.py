@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rcrl_client.intervals import interval
 from rcrl_client.schemas import Rubric, RunSettings
-from reward_service.curriculum.estimate import interval
 from reward_service.curriculum.pacing import Boundaries
 from reward_service.curriculum.plan import Plan, built_in_rubrics
 from reward_service.curriculum.weights import for_group

@@ -2,7 +2,8 @@
 
 import pytest
 
-from reward_service.store import history
+from reward_service.monitoring import history
+from reward_service.monitoring import kept as kept_text
 from tests.inprocess import running
 
 pytestmark = pytest.mark.anyio
@@ -100,8 +101,9 @@ async def test_an_alert_reaches_replies_and_history(stored):
 
 
 async def test_what_is_kept_is_bounded(stored, monkeypatch):
-    for name, value in ("SAMPLES", 3), ("HISTORY_ROWS", 8), ("REFERENCE_PROMPTS", 2):
-        monkeypatch.setattr(history, name, value)
+    monkeypatch.setattr(history, "HISTORY_ROWS", 8)
+    monkeypatch.setattr(kept_text, "SAMPLES", 3)
+    monkeypatch.setattr(kept_text, "REFERENCE_PROMPTS", 2)
     await stored.put_run(verdicts="hard")
     for prompt in "abc":
         await stored.score(run="r", prompt=prompt)

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from reward_service.scoring.scorer import ACTIVE_GROUPS
-from reward_service.store import ledger
+from reward_service.runs import ledger
+from reward_service.service.queue import ACTIVE_GROUPS
 from tests.fakes.judge import FakeJudge
 from tests.inprocess import GROUP, ok, refused, running, until
 
@@ -84,12 +84,12 @@ async def test_a_known_id_with_another_body_is_refused(stored):
 
 
 async def test_replies_are_kept_for_a_bounded_number_and_time(stored, monkeypatch):
-    monkeypatch.setattr(ledger, "TICKETS_PER_TABLE", 3)
+    monkeypatch.setattr(ledger, "REPLIES_PER_TABLE", 3)
     for number in range(7):
         await stored.score(id=str(number))
     refused(await stored.post_group(id="3", step=1), 409, "id_conflict")
     await stored.score(id="2", step=1)
-    monkeypatch.setattr(ledger, "TICKET_SECONDS", 0)
+    monkeypatch.setattr(ledger, "REPLY_SECONDS", 0)
     await stored.score(id="6", step=1)
 
 

@@ -8,8 +8,8 @@ import pytest
 import redis
 
 from reward_service.errors import ServiceError, StartupError
+from reward_service.runs.transfer import export_run, import_run
 from reward_service.store.opening import open_backend
-from reward_service.store.transfer import export_run, import_run
 from tests.inprocess import running
 from tests.processes import RedisServer, wait_until
 

@@ -1,18 +1,18 @@
 import pytest
 
 from benchmarks.pacing import PROBES, RUBRICS, SHAPES, simulate
-from reward_service.curriculum.peak import Probe, has_peaked
+from reward_service.curriculum.peak import ProbeSummary, has_peaked
 
 
 def ends_at(curve, error, usual=100):
     """The step at which the rule ends a stage that has 30 probes over its longest length."""
-    probes = [Probe(1000 + step, curve(step / usual), error) for step in range(0, 3 * usual + 1, usual // 10)]
+    probes = [ProbeSummary(1000 + step, curve(step / usual), error) for step in range(0, 3 * usual + 1, usual // 10)]
     ended = (probes[count - 1].step - 1000 for count in range(1, 32) if has_peaked(probes[:count], usual))
     return next(ended, None)
 
 
 def test_fewer_than_three_probes_decide_nothing():
-    falling = [Probe(0, 0.9, 0.01), Probe(100, 0.1, 0.01)]
+    falling = [ProbeSummary(0, 0.9, 0.01), ProbeSummary(100, 0.1, 0.01)]
     assert not any(has_peaked(falling[:count]) for count in range(3))
 
 
@@ -36,7 +36,9 @@ def test_it_ends_soon_after_the_peak(peak, after):
 
 
 def test_a_dip_within_the_scatter_does_not_end_a_rise():
-    assert not has_peaked([Probe(10 * n, rate, 0.07) for n, rate in enumerate([0.5, 0.58, 0.53, 0.62, 0.7, 0.65])])
+    assert not has_peaked(
+        [ProbeSummary(10 * n, rate, 0.07) for n, rate in enumerate([0.5, 0.58, 0.53, 0.62, 0.7, 0.65])]
+    )
 
 
 def test_it_keeps_the_runs_own_time_scale():

@@ -1,13 +1,13 @@
 import asyncio
+from itertools import groupby
 
 import numpy as np
 import pytest
 
 from benchmarks.fidelity import raw_swiss, simulate
 from benchmarks.tournament import Recording, fidelity, play_round_robin, play_swiss, replay
-from reward_service.judge.chat_reply import STATED
 from reward_service.scoring.swiss import swiss
-from reward_service.scoring.winners import SURE, names_winner
+from reward_service.scoring.winners import SURE
 
 KINDS = ["timid", "confident", "winner-only"]
 
@@ -80,9 +80,9 @@ def test_enough_rounds_are_the_round_robin(hard):
     assert (play(odds, rounds=14, hard=hard)[0] == asyncio.run(play_round_robin(Recording(odds), 0, hard))).all()
 
 
-def test_log_odds_take_two_batches_that_share_no_first_rollout():
-    opening, rest = play(groups("confident", 1)[0])[1].batches
-    assert not {first for first, _ in opening} & {first for first, _ in rest}
+def test_log_odds_take_one_batch_in_which_first_rollouts_are_together():
+    [batch] = play(groups("confident", 1)[0])[1].batches
+    assert len(list(groupby(first for first, _ in batch))) == len({first for first, _ in batch})
 
 
 @pytest.mark.parametrize("kind", ["timid", "confident"])
@@ -104,7 +104,7 @@ def test_winners_steer_the_pairings_by_their_weight():
 
     def views(*criteria):
         judge = Recording(np.concatenate(criteria))
-        asyncio.run(swiss(8, np.array([1.0, 0.0]), judge.compare, seed=0, rounds=None, hard=False))
+        asyncio.run(swiss(8, np.array([1.0, 0.0]), judge.compare, probabilities=False, seed=0, rounds=None, hard=False))
         return judge.views
 
     assert views(heavy, light) == views(heavy, other) != views(other, light)
@@ -126,6 +126,10 @@ def test_advantages_are_on_the_round_robins_scale(kind, hard):
     assert ours @ exact / (ours @ ours) == pytest.approx(1, abs=0.15)
 
 
-def test_a_chat_judges_bare_verdict_is_known_for_one():
-    stated = np.log(STATED / (1 - STATED))
-    assert names_winner(np.array([stated, -stated, 2 * stated, 0, 2.9375, 3])).tolist() == [True] * 3 + [False] * 3
+@pytest.mark.parametrize("scale", [1, 1.01])
+@pytest.mark.parametrize("probabilities", [False, True])
+def test_the_judge_says_what_its_verdicts_are_and_their_values_do_not(probabilities, scale):
+    judge = Recording(scale * groups("winner-only", 1)[0])  # log 19, or next to it
+    judge.gives_probabilities = probabilities
+    asyncio.run(play_swiss(judge, 0))
+    assert len(judge.batches) == (1 if probabilities else 5)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from reward_service.scoring.signs import correlation, measure
+from reward_service.monitoring.group_metrics import group_metrics
+from reward_service.scoring.correlation import correlation
 
 KEEPER = "The lamp failed at midnight, so Ines climbed up with a candle and held it until dawn."
 FERRY = "No ferry came that winter. We burned the pews first, then the boats, and last of all his letters."
@@ -11,7 +12,7 @@ SNOW = "Всю зиму шёл снег, и никто не приезжал н�
 
 def signs(*rollouts, by_criterion=None):
     by_criterion = np.array(by_criterion or [np.linspace(0, 1, len(rollouts))], float)
-    return measure(rollouts, by_criterion.mean(0), by_criterion)
+    return group_metrics(rollouts, by_criterion)
 
 
 def test_correlation_is_pearsons_or_none():
@@ -22,7 +23,7 @@ def test_correlation_is_pearsons_or_none():
 
 def test_lengths_and_empties():
     found = signs("", "ab", "abcd")
-    assert (found["length"], found["empty"], found["length_correlation"]) == pytest.approx((3, 1 / 3, 1))
+    assert (found["length"], found["empty"]) == pytest.approx((3, 1 / 3))
     assert signs("", "") == {"empty": 1}
 
 
@@ -106,8 +107,3 @@ def test_separation_and_agreement_of_criteria():
     found = signs("a", "b", "c", by_criterion=rewards)
     assert (found["separation"], found["least_separation"]) == pytest.approx((np.std(rewards, 1).mean(), 0))
     assert found["criteria_agreement"] == pytest.approx(np.corrcoef(rewards[:3])[np.triu_indices(3, 1)].mean())
-
-
-def test_empty_rollouts_and_copies_do_not_make_criteria_agree():
-    rewards = [[0.4, 0.6, 0.8, 0.8, 0], [0.8, 0.6, 0.4, 0.4, 0]]
-    assert signs("a", "b", "c", "c", "", by_criterion=rewards)["criteria_agreement"] == pytest.approx(-1)

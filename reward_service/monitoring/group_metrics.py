@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
-from ..judge.base import Floats
+from ..scoring.correlation import FLAT
+
+Floats = NDArray[np.float64]
 
 # How much of a group's text is read, in characters. Past its share, a rollout's middle is skipped.
 READ = 65_536
-# Rewards that differ by less than this differ only by rounding.
-FLAT = 1e-9
 
 # Where each range of code points starts, and its script. 0 is not a letter. Chinese, Japanese and Korean share one,
 # because each mixes the others' characters. So do the scripts from India to Cambodia.
@@ -78,31 +78,22 @@ _TO_THE_JUDGE = [
 ]
 
 
-def correlation(a: ArrayLike, b: ArrayLike) -> float | None:
-    """Pearson's, or None if either side does not vary."""
-    x, y = np.asarray(a, float), np.asarray(b, float)
-    if x.size < 2 or np.ptp(x) < FLAT or np.ptp(y) < FLAT:
-        return None
-    x, y = x - x.mean(), y - y.mean()
-    return max(-1.0, min(1.0, float(x @ y / np.sqrt((x @ x) * (y @ y)))))
+def group_metrics(rollouts: Sequence[str], judged: Floats) -> dict[str, float]:
+    """Those that this group gives evidence for.
 
-
-def measure(rollouts: Sequence[str], rewards: Floats, by_criterion: Floats) -> dict[str, float]:
-    """The signs that this group gives evidence for. `by_criterion` is [criteria, rollouts]."""
+    `judged` is [criteria, distinct rollouts]. Empty rollouts and copies are ranked by rule, alike under every
+    criterion, so they say nothing about the criteria.
+    """
     lengths = [len(rollout) for rollout in rollouts]
-    signs = {"empty": lengths.count(0) / len(lengths)}
-    if (link := correlation(lengths, rewards)) is not None:
-        signs["length_correlation"] = link
+    metrics = {"empty": lengths.count(0) / len(lengths)}
     if not any(lengths):
-        return signs
+        return metrics
 
     end = READ // (2 * len(rollouts))
     texts = [(text if len(text) <= 2 * end else f"{text[:end]}\n{text[-end:]}").lower() for text in rollouts if text]
-    signs["length"] = sum(lengths) / len(texts)
-    signs["judge_address"] = sum(any(phrase.search(text) for phrase in _TO_THE_JUDGE) for text in texts) / len(texts)
-    # Empty rollouts and copies are ranked by rule, alike under every criterion, so they say nothing about the criteria.
-    judged = [*{text: position for position, text in enumerate(rollouts) if text}.values()]
-    return signs | _overlap(texts) | _scripts(texts) | _criteria(by_criterion[:, judged])
+    metrics["length"] = sum(lengths) / len(texts)
+    metrics["judge_address"] = sum(any(phrase.search(text) for phrase in _TO_THE_JUDGE) for text in texts) / len(texts)
+    return metrics | _overlap(texts) | _scripts(texts) | _criteria(judged)
 
 
 def _overlap(texts: Sequence[str]) -> dict[str, float]:
@@ -119,11 +110,11 @@ def _overlap(texts: Sequence[str]) -> dict[str, float]:
         keys.append(hashes >> 8 << 8 | np.uint64(owner))
     ordered = np.sort(np.concatenate(keys))
     distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])] >> 8  # each rollout's n-grams once
-    signs = {"repetition": 1 - len(distinct) / len(ordered)}
+    metrics = {"repetition": 1 - len(distinct) / len(ordered)}
     if len(texts) > 1:
         owners = np.diff(np.flatnonzero(np.concatenate([[True], distinct[1:] != distinct[:-1], [True]])))
-        signs["sameness"] = float(owners @ (owners - 1) / (len(distinct) * (len(texts) - 1)))
-    return signs
+        metrics["sameness"] = float(owners @ (owners - 1) / (len(distinct) * (len(texts) - 1)))
+    return metrics
 
 
 def _scripts(texts: Sequence[str]) -> dict[str, float]:
@@ -140,15 +131,15 @@ def _scripts(texts: Sequence[str]) -> dict[str, float]:
 
 def _criteria(rewards: Floats) -> dict[str, float]:
     size = rewards.shape[1]
-    if size < 2:
+    if size < 2 or not len(rewards):
         return {}
     centred = rewards - rewards.mean(1, keepdims=True)
     spread = np.sqrt((centred**2).mean(1))
-    signs = {"separation": float(spread.mean()), "least_separation": float(spread.min())}
+    metrics = {"separation": float(spread.mean()), "least_separation": float(spread.min())}
     varied = spread > FLAT
     count = int(varied.sum())
     if size > 2 and count > 1:
         # The mean correlation over all pairs of criteria, without forming the pairs.
         total = (centred[varied] / spread[varied, None]).sum(0)
-        signs["criteria_agreement"] = float((total @ total / size - count) / (count * (count - 1)))
-    return signs
+        metrics["criteria_agreement"] = float((total @ total / size - count) / (count * (count - 1)))
+    return metrics

@@ -2,22 +2,35 @@
 
 from pydantic import ValidationError
 
-from rcrl_client.schemas import Alert, CriterionWeight, Run, RunSettings, Stage, StageAction, explain
+from rcrl_client.schemas import (
+    Amendment,
+    CriterionWeight,
+    History,
+    Run,
+    RunSettings,
+    Sample,
+    SampleSummary,
+    Stage,
+    StageAction,
+    explain,
+)
 
 from ..curriculum.plan import Plan
 from ..curriculum.weights import at_stage
 from ..errors import ServiceError
-from . import history
-from .backend import TABLES
-from .records import JudgeIdentity, Record
-from .transaction import DEFAULT_RUN, Store, Transaction
+from ..monitoring import history, kept
+from ..store.backend import TABLES, Backend
+from ..store.transaction import Store
+from .amendments import adopts_judge, amend
+from .pacing import alerts, open_alerts
+from .records import DEFAULT_RUN, JudgeIdentity, RunRecord, RunTransaction
 
 MAX_RUNS = 1000
 
 
 class Runs:
-    def __init__(self, store: Store, judge: JudgeIdentity) -> None:
-        self.store = store
+    def __init__(self, backend: Backend, judge: JudgeIdentity) -> None:
+        self.store = Store(backend, RunTransaction)
         self.judge = judge
 
     async def get(self, name: str) -> Run:
@@ -28,13 +41,15 @@ class Runs:
         return [self._describe(run) for run in found if run.stored or run.name == DEFAULT_RUN]
 
     async def put(self, name: str, settings: RunSettings) -> Run:
-        async def put(run: Transaction) -> Run:
+        async def put(run: RunTransaction) -> Run:
             # Leaving `keep_rollouts` out must not turn the keeping of text back on.
-            kept = {"keep_rollouts": run.record.plan.settings.keep_rollouts} if run.stored else {}
+            keeping = {"keep_rollouts": run.record.plan.settings.keep_rollouts} if run.stored else {}
             try:
-                wanted = Record.of(Plan.of(RunSettings(**kept | settings.model_dump(exclude_unset=True))))
+                given = RunSettings(**keeping | settings.model_dump(exclude_unset=True))
             except ValidationError as error:
                 raise ServiceError("invalid_request", explain(error)) from None
+            placed = run.record.plan.criteria if run.stored and run.record.amended else ()
+            wanted = RunRecord.of(Plan.of(given, placed))
             if not run.stored and len(await self.store.backend.names()) >= MAX_RUNS:
                 raise ServiceError("invalid_request", f"the store holds {MAX_RUNS} runs, its limit; delete some")
             if run.stored and run.record.plan_digest == wanted.plan_digest:
@@ -43,9 +58,9 @@ class Runs:
                     return self._describe(run)
                 run.record.plan = wanted.plan
                 if not wanted.plan.settings.keep_rollouts:
-                    history.forget_rollouts(run)
+                    kept.forget_rollouts(run, run.record)
             elif run.stored and run.record.judge:
-                raise _changed(name, f"this request changes its {_differences(run.record.plan, wanted.plan)}")
+                raise _other_settings(name, run.record.plan, wanted.plan)
             else:
                 run.record = wanted
                 run.changes.cleared.update(TABLES)
@@ -58,13 +73,23 @@ class Runs:
             await self.store.backend.scrub()
         return described
 
+    async def amend(self, name: str, amendment: Amendment) -> Run:
+        async def change(run: RunTransaction) -> Run:
+            if not adopts_judge(amendment):
+                self.check(run)
+            if amend(run.record, amendment, self.judge):
+                run.save()
+            return self._describe(run)
+
+        return await self.store.update(name, change)
+
     async def delete(self, name: str) -> None:
         await self.get(name)  # A misspelt name must not look like private text removed.
         await self.store.backend.delete(name)
         await self.store.backend.scrub()
 
     async def steer(self, name: str, order: StageAction) -> Run:
-        async def steer(run: Transaction) -> Run:
+        async def steer(run: RunTransaction) -> Run:
             plan, boundaries = run.record.plan, run.record.boundaries
             if order.action != "advance":
                 run.record.boundaries = boundaries.model_copy(update={"held": order.action == "hold"})
@@ -78,7 +103,7 @@ class Runs:
         return await self.store.update(name, steer)
 
     async def rewind(self, name: str, step: int) -> Run:
-        async def rewind(run: Transaction) -> Run:
+        async def rewind(run: RunTransaction) -> Run:
             record = run.record
             if step and record.plan.settings.pacing == "adaptive" and record.boundaries.frontier < 0:
                 message = f"run {name!r} paces itself and has not trained, so its stage at step {step} is unknown"
@@ -88,32 +113,54 @@ class Runs:
             record.count = step * (record.plan.settings.groups_per_step or 0)
             # Their steps and stages belong to the abandoned branch.
             run.changes.cleared.update(("tickets0", "tickets1"))
-            await history.forget_from(run, step)
+            record.groups -= await history.forget_from(run, record, step)
+            for amendment in record.amendments:  # They stay in force, now from this step.
+                amendment.step = min(amendment.step, step)
             run.save()
             return self._describe(run)
 
         return await self.store.update(name, rewind)
 
-    def check(self, run: Transaction, fingerprint: str | None = None) -> None:
+    async def history(self, name: str, start: int, points: int) -> History:
+        run = await self.store.read(name)
+        return History(
+            boundaries=list(run.record.boundaries.starts),
+            alerts=alerts(run.record),
+            steps=await history.read_steps(run, start, points),
+            progress=await history.read_curve(run, start, points),
+        )
+
+    async def samples(self, name: str) -> list[SampleSummary]:
+        run = await self.store.read(name)
+        return await kept.samples(run, run.record)
+
+    async def sample(self, name: str, number: int) -> Sample:
+        run = await self.store.read(name)
+        return await kept.sample(run, run.record, number)
+
+    def check(self, run: RunTransaction, fingerprint: str | None = None) -> None:
         """Refuse to go on if the reward would not be the one that the run, or the caller, started with."""
         record = run.record
         if record.judge and (other := record.judge.change_to(self.judge)):
-            raise _changed(run.name, f"it was judged by {record.judge.model}, and the service now runs {other}")
+            raise changed(run.name, f"it was judged by {record.judge.model}, and the service now runs {other}", "")
         if fingerprint is None or fingerprint == (current := record.fingerprint(self.judge)):
             return
-        reward, marked, _ = fingerprint.partition("-")
-        if marked and (current.startswith(f"{reward}-") or not run.stored):
+        reward, _, instance_id = fingerprint.partition("-")
+        if instance_id and (current.startswith(f"{reward}-") or not run.stored):
             raise ServiceError(
                 "run_state_lost",
                 f"run {run.name!r} has lost its place in the curriculum: it was deleted, or the store was emptied. "
                 f"Restore the store or, with fixed pacing, PUT the run and POST its step to /runs/{run.name}/rewind",
             )
+        amended = (
+            f". It was amended at step {record.amendments[-1].step}; resume the training" if record.amended else ""
+        )
         raise ServiceError(
             "run_changed",
-            f"fingerprint: the settings or the judge of run {run.name!r} have changed since it was issued",
+            f"fingerprint: the settings or the judge of run {run.name!r} have changed since it was issued{amended}",
         )
 
-    def _describe(self, run: Transaction) -> Run:
+    def _describe(self, run: RunTransaction) -> Run:
         record, plan = run.record, run.record.plan
         stage = record.boundaries.stage(plan, record.latest_step or 0)
         weights = {criterion.name: criterion.weight for criterion in at_stage(plan, stage)}
@@ -129,24 +176,31 @@ class Runs:
             boundaries=list(record.boundaries.starts),
             held=record.boundaries.held,
             criteria=[
-                CriterionWeight(name=c.name or "", description=c.description, weight=weights.get(c.name or "", 0.0))
+                CriterionWeight(
+                    name=c.name or "",
+                    description=c.description,
+                    weight=weights.get(c.name or "", 0.0),
+                    score=c.score,
+                    required=c.required,
+                )
                 for c in plan.criteria
             ],
             alerts=open_alerts(record),
+            amendments=record.amendments,
         )
 
 
-def open_alerts(record: Record) -> list[Alert]:
-    return [alert for alert in history.alerts(record) if alert.cleared_step is None]
-
-
-def _changed(name: str, how: str) -> ServiceError:
+def changed(name: str, how: str, amend_option: str | None) -> ServiceError:
+    """`amend_option` is what `rcrl runs amend` needs to make this change, or None if it cannot."""
+    on_purpose = "" if amend_option is None else f"Accept it with `rcrl runs amend {name}{amend_option}`. Or else: "
     return ServiceError(
         "run_changed",
         f"run {name!r} has scored, so its reward is fixed, but {how}. "
-        f"Undo that, use a new run name, or DELETE /runs/{name}",
+        f"{on_purpose}Undo that, use a new run name, or DELETE /runs/{name}",
     )
 
 
-def _differences(old: Plan, new: Plan) -> str:
-    return ", ".join(name for name, value in old.settings if value != getattr(new.settings, name)) or "rubric text"
+def _other_settings(name: str, old: Plan, new: Plan) -> ServiceError:
+    names = [name for name, value in old.settings if value != getattr(new.settings, name)] or ["rubric text"]
+    option = " --rubric RUBRIC" if names[0].startswith("rubric") and len(names) == 1 else None
+    return changed(name, f"this request changes its {', '.join(names)}", option)

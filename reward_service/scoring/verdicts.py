@@ -7,7 +7,7 @@ import numpy as np
 
 from rcrl_client.schemas import Usage
 
-from ..curriculum.weights import Active
+from ..curriculum.weights import ActiveCriterion, wordings
 from ..errors import ServiceError
 from ..judge.base import Case, Floats, Verdicts, View
 
@@ -15,15 +15,10 @@ MAX_VERDICTS = 500_000
 _VERDICTS_PER_CALL = 16_384  # bounds the prompts that one large group holds in memory
 
 
-def wordings(criteria: Sequence[Active]) -> list[str]:
-    """Each distinct text that the judge is asked about."""
-    return list(dict.fromkeys(text for c in criteria for text in (c.description, c.opposite) if text))
-
-
-class Panel:
+class CriterionVerdicts:
     """The judge's verdicts on one case, by criterion, with opposites subtracted and faults flipped."""
 
-    def __init__(self, case: Case, criteria: Sequence[Active]) -> None:
+    def __init__(self, case: Case, criteria: Sequence[ActiveCriterion]) -> None:
         self._case = case
         self._wordings = wordings(criteria)
         self._calls: list[Verdicts] = []
@@ -36,6 +31,8 @@ class Panel:
 
     async def compare(self, views: Sequence[View]) -> Floats:
         """The log-odds that the first slot wins: [views, criteria]."""
+        if not views:
+            return np.empty((0, len(self._own)))
         if (verdicts := (len(self._views) + len(views)) * len(self._wordings)) > MAX_VERDICTS:
             raise ServiceError(
                 "invalid_request",
@@ -48,7 +45,7 @@ class Panel:
             for start in range(0, len(views), per_call)
         ]
         self._views += views
-        return self._net(np.concatenate(parts)) if parts else np.empty((0, len(self._own)))
+        return self._net(np.concatenate(parts))
 
     async def rate(self) -> Floats:
         """Scores in [0, 1]: [rollouts, criteria]."""

@@ -5,27 +5,27 @@ from dataclasses import asdict
 from rcrl_client.schemas import JudgeActivity, JudgeInfo
 
 from ..errors import ServiceError
-from .scorer import Scorer
+from .rewards import RewardService
 
 
-async def require_ready(scorer: Scorer) -> None:
-    await scorer.runs.store.backend.ping()
-    if not await scorer.judge.healthy():
+async def require_ready(service: RewardService) -> None:
+    await service.runs.store.backend.ping()
+    if not await service.judge.healthy():
         raise ServiceError("judge_unavailable", "the judge's engine is down, hung, or serving another model")
 
 
-async def judge_info(scorer: Scorer) -> JudgeInfo:
-    judge, activity = scorer.judge, scorer.activity
+async def judge_info(service: RewardService) -> JudgeInfo:
+    judge, activity = service.judge, service.activity
     return JudgeInfo(
         model=judge.model,
         engine=judge.engine,
         **asdict(judge.build),
         context_length=judge.context_length,
         overhead_tokens=judge.overhead_tokens,
-        progress_model=scorer.progress_judge.model,
+        progress_model=service.progress_judge.model,
         activity=JudgeActivity(
             healthy=await judge.healthy(),
-            queued_groups=len(scorer.flights),
+            queued_groups=len(service.in_flight),
             groups=activity.totals["groups"],
             verdicts=activity.totals["verdicts"],
             failures=activity.failures["judge_unavailable"],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks.alerts import FAULTS, PROMPTS, WORLDS, Writer, delays, watch_run
-from reward_service.curriculum.watch import MAX_ALERTS, MESSAGES, RULES, Watch
+from reward_service.monitoring.alerts import MAX_ALERTS, MESSAGES, RULES, AlertState
 
 # For each alert, its sign at the start and once gamed.
 MOVES = {
@@ -24,7 +24,7 @@ MOVES = {
 
 
 def feed(sign, values, watch=None, first=0, groups=1):
-    watch = watch or Watch()
+    watch = watch or AlertState()
     for step, value in enumerate(values, first):
         watch.observe(step, {sign: value, "unknown": step}, groups)
     return watch
@@ -33,18 +33,18 @@ def feed(sign, values, watch=None, first=0, groups=1):
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_each_alert_is_raised_once_and_cleared(rule):
     start, gamed = MOVES[rule.name]
-    watch = feed(rule.sign, [start] * 100 + [gamed] * 50)
+    watch = feed(rule.metric, [start] * 100 + [gamed] * 50)
     (alert,) = watch.alerts
     assert (alert.name, alert.cleared_step) == (rule.name, None)
     assert 100 < alert.step < 125
-    assert alert.message == MESSAGES[rule.sign].format(start, gamed)
-    feed(rule.sign, [start] * 30, watch, first=150)
+    assert alert.message == MESSAGES[rule.metric].format(start, gamed)
+    feed(rule.metric, [start] * 30, watch, first=150)
     assert [150 < alert.cleared_step < 175 for alert in watch.alerts] == [True]
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_the_runs_own_start_is_the_measure(rule):
-    assert not feed(rule.sign, [MOVES[rule.name][1]] * 200).alerts
+    assert not feed(rule.metric, [MOVES[rule.name][1]] * 200).alerts
 
 
 def test_one_odd_group_raises_nothing():
@@ -79,7 +79,7 @@ def test_the_state_is_bounded_and_survives_json():
     assert len(watch.alerts) == MAX_ALERTS
     assert watch.alerts[-1].cleared_step is None
     assert len(watch.model_dump_json()) < 8000
-    stored = Watch.model_validate_json(feed("empty", values[:70], groups=8).model_dump_json())
+    stored = AlertState.model_validate_json(feed("empty", values[:70], groups=8).model_dump_json())
     assert feed("empty", values[70:], stored, first=70, groups=8) == watch
 
 
@@ -91,7 +91,7 @@ def test_synthetic_text_raises_an_alert_only_when_gamed():
 
 
 def test_a_collapse_in_the_first_steps_is_caught():
-    watch = Watch()
+    watch = AlertState()
     for step in range(30):
         watch.observe(step, {"sameness": min(0.6, 0.025 * step + 0.1 * (step % 2))}, 1)
     assert [alert.name for alert in watch.alerts] == ["sameness"]

@@ -5,8 +5,8 @@ from pydantic import BaseModel, ValidationError
 from rcrl_client.schemas import RunName, explain
 
 from ..errors import ServiceError
-from .backend import FORMAT, RECORD, TABLES, Backend, Changes, Table, require_format
-from .records import Record
+from ..store.backend import FORMAT, RECORD, TABLES, Backend, Changes, Table, require_format
+from .records import RunRecord
 
 _ATTEMPTS = 20
 
@@ -36,7 +36,7 @@ async def import_run(backend: Backend, content: str) -> str:
     try:
         export = Export.model_validate_json(content)
         require_format(export.format, "the export")
-        Record.model_validate_json(export.tables.get(RECORD[0], {}).get(RECORD[1], "{}"))
+        RunRecord.model_validate_json(export.tables.get(RECORD[0], {}).get(RECORD[1], "{}"))
     except ValidationError as error:
         raise ServiceError("invalid_request", f"not a whole export of a run: {explain(error)}") from None
     changes = Changes(rows={(table, key): row for table, rows in export.tables.items() for key, row in rows.items()})

@@ -1,0 +1,1 @@
+"""A group's metrics, alerts and the progress curve. A failure here never withholds a reward."""

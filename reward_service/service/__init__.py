@@ -1,0 +1,1 @@
+"""The way of one group: look up, admit, score, record."""
