@@ -6,9 +6,8 @@ from rcrl_trainer.grpo_config import grpo_arguments, lora_config, split_step
 from rcrl_trainer.prompts import load_prompts
 from rcrl_trainer.recipe import JUDGE_SETTINGS, RecipeError, built_in_recipes, load_recipe, parse_overrides
 from reward_service.curriculum.plan import Plan
-from reward_service.curriculum.weights import for_group
+from reward_service.curriculum.weights import for_group, wordings
 from reward_service.judge.config import JudgeConfig
-from reward_service.scoring.panel import wordings
 from reward_service.settings import Settings
 
 

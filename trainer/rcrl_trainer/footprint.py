@@ -1,6 +1,7 @@
 """How many bytes of a GPU each part of a run needs, from the models' shapes. No weights are read.
 
-The factors are fitted to `python -m benchmarks.training_memory`, except vLLM's.
+The factors count the tensors that a LoRA step holds in Qwen3's layers. `benchmarks.training_memory` compares the
+result with real steps.
 """
 
 from dataclasses import dataclass
@@ -44,8 +45,8 @@ def policy_footprint(recipe: Recipe, config: Any) -> Footprint | None:
     rollouts = config.per_device_train_batch_size * config.steps_per_generation
 
     cache = rollouts * tokens * layers * 2 * kv_heads * head_size * item
-    prefill = rollouts * recipe.max_prompt_tokens * 6 * inner * item
-    one_layer = (8 * inner + 16 * hidden) * item
+    prefill = rollouts * recipe.max_prompt_tokens * 9 * inner * item
+    one_layer = (14 * inner + 16 * hidden) * item
     kept = layers * hidden * item + one_layer if getattr(config, CHECKPOINTING) else layers * one_layer // 2
     backward = config.per_device_train_batch_size * tokens * kept + LOSS_BYTES
 
