@@ -1,9 +1,8 @@
-"""Time the local engine against a real vLLM and a peer, on a CPU in bfloat16. The last line is JSON."""
+"""Time the local engine against a real vLLM and a peer, on a CPU and at full depth. The last line is JSON."""
 
 import argparse
 import asyncio
 import json
-import os
 import shutil
 import sys
 from dataclasses import replace
@@ -12,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.judge.plot import plot
-from benchmarks.judge.rig import Rig, vllm_environment
-from benchmarks.judge.sections import SECTIONS, Plan
+from benchmarks.judge.rig import Rig, add_vllm_options, vllm_environment
+from benchmarks.judge.sections import SECTIONS, Scope
 from benchmarks.judge.workload import Shape
 from reward_service.judge.loading import CPU_MODEL
 from tests.processes import SMALL_MODEL
@@ -30,12 +29,7 @@ def parse():
     add("--repeats", type=int, default=3)
     add("--model", default=SMALL_MODEL)
     add("--large-model", default=CPU_MODEL)
-    add("--vllm-python", default=os.environ.get("RCRL_TEST_VLLM_PYTHON", ".venvs/vllm/bin/python"))
-    add(
-        "--vllm-args",
-        default="--no-enforce-eager",
-        help="added to those that `rcrl serve --engine vllm` starts it with",
-    )
+    add_vllm_options(parser)
     add("--peer-python", default=".venvs/peer/bin/python")
     add("--output", type=Path, help="a JSON file, rewritten after each result; what else it holds is kept")
     add("--plot", type=Path, help="a PNG file")
@@ -74,14 +68,14 @@ def conclusions(results):
 
 
 async def run(options):
-    plan = Plan(options.repeats, options.peer_python, options.large_model)
+    scope = Scope(options.repeats, options.peer_python, options.large_model)
     if options.smoke:
-        plan = replace(plan, reference=Shape(4, 20, 2), groups=(4,), lengths=(20,), large_group=6)
+        scope = replace(scope, reference=Shape(4, 20, 2), groups=(4,), lengths=(20,), large_group=6)
     results = json.loads(options.output.read_text()) if options.output and options.output.exists() else {}
     async with Rig(options.model, options.vllm_python, options.vllm_args) as rig:
         for section in options.only:
             results.setdefault(section, {})
-            async for name, figures in SECTIONS[section](rig, plan):
+            async for name, figures in SECTIONS[section](rig, scope):
                 results[section][name] = figures
                 print(section, name, f"{json.dumps(figures):.300}", file=sys.stderr, flush=True)
                 if options.output:

@@ -11,16 +11,26 @@ from pathlib import Path
 from unittest.mock import patch
 
 import httpx
+import torch
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.judge.workload import Shape, Writer
 from rcrl_client import AsyncClient
+from reward_service.engines.local.hardware import pick_dtype
 from reward_service.engines.vllm_process import VllmProcess
 from reward_service.judge.config import JudgeConfig
 from reward_service.judge.loading import open_judge
 from tests.processes import Service
 
 WARM_UP = Shape(2, 60, 2)
+FLOATS = pick_dtype("auto", torch.device("cpu"))  # the faster of bfloat16 and float32 on this CPU
+# Float32 logits, which `rcrl serve` asks for, would cost vLLM time on a CPU.
+TUNED = """--no-enforce-eager --hf-overrides '{"head_dtype": "model"}'"""
+
+
+def add_vllm_options(parser):
+    parser.add_argument("--vllm-python", default=os.environ.get("RCRL_TEST_VLLM_PYTHON", ".venvs/vllm/bin/python"))
+    parser.add_argument("--vllm-args", default=TUNED, help="added to those of `rcrl serve --engine vllm`")
 
 
 def vllm_environment(python):
@@ -31,6 +41,10 @@ def vllm_environment(python):
 
 
 class Rig(AsyncExitStack):
+    """Both engines do the whole model's arithmetic, in the same float type."""
+
+    dtype = str(FLOATS).removeprefix("torch.")
+
     def __init__(self, model, vllm_python, vllm_args):
         super().__init__()
         self.model = model
@@ -43,7 +57,7 @@ class Rig(AsyncExitStack):
         if not self._vllm:
             with patch.dict(os.environ, vllm_environment(self._vllm_python)):
                 self._vllm = VllmProcess(
-                    self._vllm_python, self.model, "cpu", "bfloat16", None, shlex.split(self.vllm_args)
+                    self._vllm_python, self.model, "cpu", self.dtype, None, shlex.split(self.vllm_args)
                 )
             self.push_async_callback(self._vllm.aclose)
             await self._vllm.start()
@@ -57,16 +71,18 @@ class Rig(AsyncExitStack):
         counts = {s.name: s.value for family in text_string_to_metric_families(text) for s in family.samples}
         return int(counts["vllm:prompt_tokens_total"] - counts["vllm:prefix_cache_hits_total"])
 
-    async def case(self, engine, group):
-        """The group, ready for a judge in this process, which can be asked for some views only."""
+    async def judge(self, engine):
         if engine not in self._judges:
             self._judges[engine] = await self.enter_async_context(
                 open_judge(JudgeConfig(**await self._settings(engine)))
             )
             await self.compare(engine, self.fresh(WARM_UP), [(0, 1)])
-        return await self._judges[engine].prepare(
-            group.task, group.rollouts, group.criteria, paired=True, truncate=False
-        )
+        return self._judges[engine]
+
+    async def case(self, engine, group):
+        """The group, ready for a judge in this process, which can be asked for some views only."""
+        judge = await self.judge(engine)
+        return await judge.prepare(group.task, group.rollouts, group.criteria, paired=True, truncate=False)
 
     async def compare(self, engine, group, views):
         case = await self.case(engine, group)
@@ -89,7 +105,7 @@ class Rig(AsyncExitStack):
 
     async def _settings(self, engine):
         if engine == "local":
-            return {"model": self.model, "device": "cpu", "dtype": "bfloat16"}
+            return {"model": self.model, "device": "cpu", "dtype": self.dtype, "depth": "full"}
         server = await self.vllm()
         return {"engine": "vllm", "engine_url": server.url, "engine_key": server.key}
 

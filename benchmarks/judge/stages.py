@@ -8,18 +8,27 @@ from unittest.mock import patch
 
 import torch
 
-from reward_service.engines.local.decoder import Decoder
+from benchmarks.judge.rig import FLOATS
+from reward_service.engines.local import linear, tiled
 from reward_service.engines.local.lanes import lane_count
-from reward_service.engines.local.operations import ONEDNN, has_simd, simd
+from reward_service.engines.local.operations import has_simd
 
 
 @contextmanager
 def stage_timers():
     """Yields {stage: seconds in an average lane}, which fills as the engine works."""
-    stages = {(Decoder, "_logprobs"): "head", (threading.Barrier, "wait"): "waiting"}
-    for operations in [ONEDNN, simd()] if has_simd(torch.empty(0).bfloat16()) else [ONEDNN]:
-        products = [(operations.linear, "__call__"), (operations.linear, "plus"), (operations.gated, "__call__")]
-        stages |= dict.fromkeys(products, "linear") | {(operations.attention, "__call__"): "attention"}
+    kinds = {
+        linear.Linear: "linear",
+        linear.Gated: "linear",
+        tiled.TiledAttention: "attention",
+        torch.nn.Linear: "head",
+    }
+    if has_simd(torch.device("cpu"), FLOATS):
+        from reward_service.engines.local.simd import attention
+        from reward_service.engines.local.simd import linear as ours
+
+        kinds |= {ours.Linear: "linear", ours.Gated: "linear", attention.SimdAttention: "attention"}
+    stages = {(kind, "__call__"): stage for kind, stage in kinds.items()} | {(threading.Barrier, "wait"): "waiting"}
     seconds, lanes, lock = defaultdict(float), lane_count(torch.device("cpu")), threading.Lock()
 
     def timing(method, stage):

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rcrl_client.digest import digest
 from reward_service.engines.base import EngineError, LabelLogprobs, Prompt
 
 from .base import Build, Judge
 from .config import JudgeConfig
-from .layout import digest
 from .shelf import Shelf, recall
 from .token_judge import TokenJudge
 
@@ -44,12 +44,16 @@ class Builds:
             )
         self._announced = True
 
+    def unload(self) -> None:
+        self._loaded, self._depth = {}, None
+        gc.collect()
+
     async def engine(self, depth: int | None, int8: bool) -> "LocalEngine":
         from reward_service.engines.local import LocalEngine
 
         if int8 not in self._loaded:
-            self._loaded, self._depth, config = {}, None, self._config
-            gc.collect()
+            self.unload()
+            config = self._config
             dtype = "int8" if int8 else config.dtype.replace("int8", "auto")
             self._loaded[int8] = await asyncio.to_thread(
                 LocalEngine.load, self.model, config.device, dtype, config.memory_gb

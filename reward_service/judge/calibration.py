@@ -1,15 +1,15 @@
 """How much of its arithmetic a judge can leave out, and still give the verdicts of the whole model."""
 
-import json
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from .base import Floats, Judge
 from .builds import Builds
+from .rollout import Rollout, Task
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +18,15 @@ PAIRS = Path(__file__).with_name("pairs") / "calibration.jsonl"
 KINDS = ("pairwise", "reference", "absolute", "transcript")  # of prompt, the cheapest first
 LEAST_CORRELATION, SCALES = 0.99, (0.85, 1.15)
 STEPS, FIRST_STEP, LOWEST_STEP = 18, 10, 6  # depths are tried in eighteenths of the layers
+
+
+@dataclass(frozen=True)
+class _ClosePair:
+    kinds: list[str]
+    prompt: str
+    rollouts: tuple[Rollout | str, Rollout | str]
+    criteria: list[str]
+    reference: str = ""
 
 
 @dataclass(frozen=True)
@@ -75,12 +84,12 @@ async def agreement(builds: Builds, depth: int | None, int8: bool, kind: str) ->
 
 async def margins(judge: Judge, kind: str) -> Floats:
     """How far the first rollout of each pair is ahead of the second, under each criterion."""
-    pairs = [pair for pair in map(json.loads, PAIRS.read_bytes().splitlines()) if kind in pair["kinds"]]
-    return np.concatenate([await _margins(judge, pair, kind != "absolute") for pair in pairs])
+    pairs = map(TypeAdapter(_ClosePair).validate_json, PAIRS.read_bytes().splitlines())
+    return np.concatenate([await _margins(judge, pair, kind != "absolute") for pair in pairs if kind in pair.kinds])
 
 
-async def _margins(judge: Judge, pair: Any, paired: bool) -> Floats:
-    criteria = pair["criteria"]
-    case = await judge.prepare(pair["prompt"], pair["completions"], criteria, paired=paired, truncate=True)
+async def _margins(judge: Judge, pair: _ClosePair, paired: bool) -> Floats:
+    task, criteria = Task(Task.plain(pair.prompt).turns, pair.reference), pair.criteria
+    case = await judge.prepare(task, pair.rollouts, criteria, paired=paired, truncate=True)
     first, second = (await (case.compare([(0, 1), (1, 0)], criteria) if paired else case.rate(criteria))).values
     return np.subtract(first, second)

@@ -125,7 +125,7 @@ def test_non_finite_output_fails_only_its_call_and_is_not_cached():
 
     async def run():
         async with queued((bad, LABELS), (group(1), LABELS)) as (watched, batched, (poisoned, mate)):
-            watched.forward._decoder._embedding.weight[POISON] = torch.nan
+            watched.forward._decoder._head._model.get_input_embeddings().weight[POISON] = torch.nan
             watched.gate.set()
             with pytest.raises(EngineError, match="not finite"):
                 await poisoned
@@ -164,6 +164,23 @@ def test_a_hung_forward_fails_calls_and_health_until_it_moves_again():
                 await asyncio.sleep(0.01)
             batched._timeout = 60
             assert_right(await batched.label_logprobs(group(), LABELS), group())
+
+    asyncio.run(run())
+
+
+def test_a_lost_device_fails_calls_and_health_for_good(monkeypatch):
+    async def run():
+        told = []
+        batched = BatchedEngine(engine_for(llama()), 60, lambda: told.append(1))
+        with monkeypatch.context() as broken:
+            broken.setattr(Decoder, "__call__", lambda *_: 1 / 0)
+            broken.setattr("reward_service.engines.local.engine.is_lost", lambda _: True)
+            with pytest.raises(EngineError, match="GPU is lost"):
+                await batched.label_logprobs(group(), LABELS)
+        assert not await batched.healthy()
+        with pytest.raises(EngineError, match="GPU is lost"):
+            await batched.label_logprobs(group(), LABELS)
+        assert told == [1]
 
     asyncio.run(run())
 

@@ -35,7 +35,7 @@ async def test_a_supervised_vllm():
         engine="vllm", model=MODEL, dtype="float32", memory_gb=0.5, vllm_python=python, vllm_args=extra
     )
     async with AsyncExitStack() as stack:
-        local = await stack.enter_async_context(open_judge(JudgeConfig(model=MODEL, dtype="float32")))
+        local = await stack.enter_async_context(open_judge(JudgeConfig(model=MODEL, dtype="float32", depth="full")))
         judge = await stack.enter_async_context(open_judge(config))
         first = family(psutil.Process(), python)
         url, key = f"http://127.0.0.1:{first[1].cmdline()[-1]}", first[1].environ()["VLLM_API_KEY"]
@@ -63,7 +63,7 @@ def assert_private(processes, url):
 
 
 async def assert_same_verdicts(judge, local):
-    assert (judge.model, judge.layout) == (local.model, local.layout)
+    assert (judge.model, judge.layout, judge.build) == (local.model, local.layout, local.build)
     for paired in True, False:
         ours, theirs = await verdicts(local, paired=paired), await verdicts(judge, paired=paired)
         assert theirs.values == pytest.approx(ours.values, abs=1e-3)

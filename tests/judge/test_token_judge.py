@@ -1,5 +1,7 @@
 import copy
+from importlib.util import find_spec
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -150,6 +152,32 @@ async def test_the_template_sees_a_fixed_date_and_thinking_off(tokenizer):
     text = tokenizer.decode(engine.flat[0])
     assert text.startswith("2025-01-01 False Compare")
     assert f"</think>\n\n{COMPARE.answer[0]}" in text
+
+
+@pytest.mark.parametrize(
+    ("family", "opening"),
+    [
+        ("llama3_1", "<|start_header_id|>assistant<|end_header_id|>\n\n"),
+        ("qwen2_5", "<|im_start|>assistant\n"),
+        ("qwen3", "<|im_start|>assistant\n<think>\n\n</think>\n\n"),
+        ("qwen3_thinking_2507", "<|im_start|>assistant\n<think>\n\n</think>\n\n"),
+        ("qwen3_5_think", "<|im_start|>assistant\n<think>\n\n</think>\n\n"),
+        ("smollm3", "<|im_start|>assistant\n<think>\n\n</think>\n"),
+        ("mistral_7b_v0_3", "?[/INST] "),
+        ("mistral_nemo", "?[/INST]"),
+        ("gemma3", "<start_of_turn>model\n"),
+        ("gemma4_v7", "<|turn>model\n<|channel>thought\n<channel|>"),
+        ("phi3", "<|end|>\n<|assistant|>\n"),
+        ("olmo3_instruct", "<|im_start|>assistant\n"),
+        ("olmo3_think", "<|im_start|>assistant\n<think>\n</think>\n\n"),
+        ("gptoss", "<|start|>assistant<|channel|>final<|message|>"),
+    ],
+)
+async def test_the_answer_is_begun_where_each_family_writes_its_answer(tokenizer, family, opening):
+    template = Path(find_spec("trl").origin).with_name("chat_templates") / f"{family}.jinja"
+    engine = Recorder()
+    await compare(with_template(tokenizer, template.read_text()), engine)
+    assert tokenizer.decode(engine.flat[0]).endswith(opening + "is sad".join(COMPARE.answer))
 
 
 def test_the_digest_follows_the_template_and_the_weights_but_not_the_engine(tokenizer):

@@ -1,13 +1,15 @@
 """The supervisor, with a script standing in for vLLM's interpreter."""
 
+import inspect
 import subprocess
 import sys
 
 import psutil
 import pytest
 
+from rcrl_client import cuda
 from reward_service.engines.base import EngineError
-from reward_service.engines.vllm_process import VllmProcess
+from reward_service.engines.vllm_process import VllmProcess, pick_device
 from tests.judge.helpers import family, running, until
 
 pytestmark = pytest.mark.anyio
@@ -67,6 +69,17 @@ asyncio.run(main())
         parent.kill()
     assert len(processes) == 3
     await until(lambda: not running(processes))
+
+
+async def test_a_gpu_that_vllms_torch_cannot_use_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "vllm.py").touch()
+    (tmp_path / "torch.py").write_text("class cuda:\n    is_available = lambda: False\nclass version:\n    cuda = None")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert await pick_device(sys.executable, "auto", inspect.getsource(cuda)) == "cpu"
+    too_old = "def cuda_fault(): return 'the driver is too old'"
+    assert await pick_device(sys.executable, "cpu", too_old) == "cpu"
+    with pytest.raises(EngineError, match="the driver is too old"):
+        await pick_device(sys.executable, "auto", too_old)
 
 
 async def test_a_failed_start_is_an_error(python):

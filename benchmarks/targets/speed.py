@@ -1,0 +1,47 @@
+"""Seconds for one group of 8 rollouts of 500 tokens under the built-in rubric, from a sample of its views."""
+
+from contextlib import aclosing
+from dataclasses import replace
+
+from benchmarks.judge.rig import Rig, timed
+from benchmarks.judge.sections import REFERENCE
+from benchmarks.targets.sameness import CRITERIA
+from reward_service.judge.batching import BatchedEngine
+from reward_service.judge.token_judge import TokenJudge
+
+GROUP = REFERENCE.group
+SWISS_VIEWS = 16
+
+
+async def seconds(judge, group, views):
+    """Both engines compute a rollout in the first slot once. So its first view is timed apart from its later ones."""
+    case = await judge.prepare(group.task, group.rollouts, CRITERIA, paired=True, truncate=False)
+    first, opening = await timed(case.compare([(0, 1)], CRITERIA))
+    later, rest = await timed(case.compare([(0, second) for second in range(2, views + 1)], CRITERIA))
+    each = later / (views - 1)
+    return {
+        "pairwise": GROUP * first + GROUP * (GROUP - 2) * each,
+        "swiss": GROUP * first + (SWISS_VIEWS - GROUP) * each,
+        "timed": [first, later],
+        "log_odds": [*opening.values.ravel().round(3), *rest.values.ravel().round(3)],
+    }
+
+
+async def _warm(judge, group):
+    case = await judge.prepare("Say hello.", [text[:100] for text in group.rollouts], [], paired=True, truncate=False)
+    await case.compare([(0, 1)], CRITERIA[:2])
+
+
+async def measure(builds, ways, views, vllm_python, vllm_args):
+    """One after the other, on the same text: two copies of a judge may not fit in memory."""
+    builds.unload()
+    async with Rig(builds.model, vllm_python, vllm_args) as rig:
+        group, judge = rig.fresh(replace(REFERENCE, criteria=0)), await rig.judge("vllm")
+        await _warm(judge, group)
+        yield "vllm", await seconds(judge, group, views) | {"dtype": rig.dtype}
+    for name, (depth, int8) in ways.items():
+        async with aclosing(BatchedEngine(await builds.engine(depth, int8), timeout=600)) as engine:
+            judge = TokenJudge(builds.model, "local", builds.tokenizer, engine)
+            await _warm(judge, group)
+            yield name, await seconds(judge, group, views)
+        del judge, engine  # or the next model would load beside this one
