@@ -16,22 +16,11 @@ from string import ascii_lowercase
 import torch
 from transformers import AutoModelForCausalLM, Qwen2Tokenizer, Qwen3Config
 
+from benchmarks.gpu import QWEN3_4B
 from rcrl_trainer.footprint import GIB, policy_footprint
 from rcrl_trainer.grpo_config import grpo_config
 from rcrl_trainer.recipe import load_recipe, parse_overrides
 from rcrl_trainer.training import train
-
-QWEN3_4B = {
-    "vocab_size": 151_936,
-    "hidden_size": 2560,
-    "intermediate_size": 9728,
-    "num_hidden_layers": 36,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "max_position_embeddings": 40_960,
-    "tie_word_embeddings": True,
-}
 
 
 class RandomReward:

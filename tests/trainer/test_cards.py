@@ -9,14 +9,14 @@ import torch
 from transformers import Qwen3Config
 from typer.testing import CliRunner
 
-from benchmarks.training_memory import QWEN3_4B
+from benchmarks.gpu import QWEN3_4B
 from rcrl_trainer import cards, grpo_config, training
 from rcrl_trainer.cards import Card, place_judge, require_triton
 from rcrl_trainer.cli import app
 from rcrl_trainer.footprint import GIB
 from rcrl_trainer.recipe import RecipeError, load_recipe, parse_overrides
 
-# What torch reports of cards sold as 24, 40 and 48 GB. The last is an A40, whose error correction takes a part.
+# Roughly the GiB that torch sees of cards sold as 24, 40 and 48 GB, the last with error correction on.
 GB_24, GB_40, GB_48 = 23.6, 39.4, 44.4
 
 
