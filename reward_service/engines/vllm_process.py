@@ -40,7 +40,7 @@ async def pick_device(python: str, device: str, cuda_check: str) -> str:
     output, _ = await process.communicate()
     if process.returncode:
         raise EngineError(
-            f"{python} has no vLLM. In a clone of rcrl, run: pip install '.[vllm]'. "
+            f"{python} has no vLLM. In a clone of rcrl, run: scripts/with-vllm rcrl serve --engine vllm. "
             "Or give --vllm-python an interpreter that has it, or --engine-url a running server."
         )
     answer = output.decode().splitlines()[-1].strip()
