@@ -12,7 +12,8 @@ from tests.adapters import tiny
 ROOT = Path(__file__).parents[2]
 FAKE_VLLM = str(Path(__file__).with_name("fake_vllm"))
 sys.path.insert(0, FAKE_VLLM)
-os.environ["PYTHONPATH"] = os.pathsep.join([FAKE_VLLM, str(ROOT)])  # For Ray's workers.
+# For Ray's workers.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [FAKE_VLLM, str(ROOT), os.environ.get("PYTHONPATH")]))
 
 from openrlhf.datasets import PromptDataset  # noqa: E402
 from openrlhf.trainer.ppo_utils.samples_generator import SamplesGenerator  # noqa: E402
