@@ -27,6 +27,7 @@ from .service.queue import JudgeQueue
 from .settings import Settings
 
 OPTIONS = {*JudgeConfig.model_fields, "skip_judge_check"}
+_SETTINGS = RunSettings.model_fields.keys() - Group.model_fields.keys()
 _NEED_A_RUN = {"run", "fingerprint", "groups_per_step", "pacing"}
 
 
@@ -68,10 +69,8 @@ class LocalScorer:
 
     def score_group(self, /, prompt: Any, completions: Sequence[Any], step: int | None = None, **fields: Any) -> Result:
         """`fields` are those of a group and of a run's settings. With no `step`, the rubric has its own weights."""
-        settings = {name: fields.pop(name) for name in RunSettings.model_fields if name in fields}
-        # Both have an `unfinished`: the positions, and what becomes of them.
-        if "unfinished" in settings and not isinstance(settings["unfinished"], str):
-            fields["unfinished"] = settings.pop("unfinished")
+        # Of the names that both have, `unfinished` is here the group's positions.
+        settings = {name: fields.pop(name) for name in _SETTINGS if name in fields}
         [outcome] = self.score_groups(
             [{"prompt": prompt, "completions": completions, "step": step, **fields}], **settings
         )

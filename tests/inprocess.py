@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from itertools import zip_longest
 
 import httpx
 
@@ -10,6 +11,16 @@ from reward_service.settings import Settings
 from tests.fakes.judge import FakeJudge
 
 GROUP = {"prompt": "Tell a story.", "completions": ["plain", "good good", "good"], "step": 0}
+
+
+def calling(*tools, ids=()):
+    """An assistant's message that calls these tools."""
+    calls = [{"function": {"name": tool, "arguments": {}}, "id": id} for tool, id in zip_longest(tools, ids)]
+    return {"role": "assistant", "content": None, "tool_calls": calls}
+
+
+REFUND = [calling("refund"), {"role": "tool", "content": "ok"}, {"role": "assistant", "content": "Done."}]
+TYPED_REFUND = "Assistant: [calls refund with {}]\n\nTool: ok\n\nAssistant: Done."
 
 
 class Api(httpx.AsyncClient):

@@ -1,6 +1,7 @@
 """From prompts and completions on the wire to typed turns, without their reasoning."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 
 from rcrl_client.schemas import Group, Message, Reasoning, TextOrChat, ToolCall, message_answer, without_reasoning
@@ -37,14 +38,17 @@ class _Calls:
             arguments = given if isinstance(given, str) else _json({} if given is None else given)
             self._waiting.append(Call(self._count, each.function.name, arguments))
         ids = [each.id for each in sent]
+        uses = Counter(ids)
         # Some parsers give every call one id, which then says nothing.
-        self._by_id |= {id: call for id, call in zip(ids, self._waiting, strict=True) if id and ids.count(id) == 1}
+        self._by_id |= {id: call for id, call in zip(ids, self._waiting, strict=True) if id and uses[id] == 1}
         return tuple(self._waiting)
 
     def answered_by(self, result: Message) -> Call | None:
         """The call with its id, or else the first still waiting that has its tool's name."""
-        call = self._by_id.pop(result.tool_call_id or "", None)
-        call = call or next((call for call in self._waiting if result.name in (None, call.tool)), None)
+        if result.tool_call_id and self._by_id:
+            call = self._by_id.get(result.tool_call_id)
+        else:
+            call = next((call for call in self._waiting if result.name in (None, "", call.tool)), None)
         if call in self._waiting:
             self._waiting.remove(call)
         return call

@@ -49,6 +49,30 @@ def test_score_loads_its_own_judge_with_a_rubric_file(service, tmp_path):
     assert done.returncode == 0
 
 
+@pytest.mark.parametrize("served", [False, True])
+def test_score_with_no_step_uses_the_rubrics_own_weights(service, remote, tmp_path, served):
+    lines = [GROUP | {"step": None}, GROUP | {"step": None, "criteria": ["is kind", "is brief"]}, GROUP | {"step": 200}]
+    (tmp_path / "g.jsonl").write_text("\n".join(map(json.dumps, [*lines, GROUP | {"completions": []}])))
+    (tmp_path / "r.json").write_text(json.dumps([{"description": str(w), "weight": w} for w in (0.5, 0.3, 0.2)]))
+    judge = remote if served else {"RCRL_ENGINE": "openai", "RCRL_ENGINE_URL": service.engine.url}
+    done = rcrl("score", tmp_path / "g.jsonl", "--rubric", tmp_path / "r.json", **judge)
+    *scored, bad = map(json.loads, done.stdout.splitlines())
+    weights = [[round(criterion["weight"], 2) for criterion in line["criteria"]] for line in scored]
+    assert weights == [[0.5, 0.3, 0.2], [0.5, 0.5], [0.42, 0.25, 0.33]]
+    assert bad["error"]["message"].startswith("line 4: completions")
+
+
+def test_a_run_can_be_amended(service, remote, tmp_path):
+    with service.client() as client:
+        client.put_run("amended", rubric=["is kidn"], steps_per_stage=7)
+        client.score_group(**GROUP | {"step": 5}, run="amended")
+        assert "Nothing changed" in rcrl("runs", "amend", "amended", **remote).stdout
+        (tmp_path / "r.yaml").write_text("- is kind")
+        done = rcrl("runs", "amend", "amended", "--rubric", tmp_path / "r.yaml", **remote)
+        assert "from step 6 on:\n  Changed criterion_1 from 'is kidn' to 'is kind'." in done.stdout
+        assert client.get_run("amended").settings.steps_per_stage == 7
+
+
 def test_demo_shows_two_stages(service):
     done = rcrl("demo", "--engine", "openai", "--engine-url", service.engine.url)
     assert done.returncode == 0

@@ -125,3 +125,15 @@ def test_it_refreshes_by_itself_keeps_a_chosen_group_and_admits_an_outage(page, 
     client.delete_run("live")
     refreshed("#no-run", "There is no run named live.")
     expect(page.locator("#problem")).to_be_hidden()
+
+
+def test_required_scores_and_amendments_are_shown(page, service, client):
+    gate = {"score": "tests", "required": True}
+    client.put_run("gated", rubric=[gate, {"name": "kind", "description": "is kidn"}])
+    for step in range(2):
+        client.score_group("Probe", ["good " * step + "a"], step, run="gated", split="eval", scores={"tests": [1]})
+    client.amend_run("gated", rubric=[gate, {"name": "kind", "description": HTML}])
+    open_run(page, service, "gated")
+    expect(page.locator("#summary")).to_contain_text(f"Amended at step 1: Changed kind from 'is kidn' to '{HTML}'")
+    expect(page.locator("#weights .weight").first).to_have_text("testsmust")
+    expect(page.locator(".annotation-text").first).to_contain_text("kind")

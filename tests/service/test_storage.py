@@ -1,5 +1,6 @@
 """The stores' files: privacy, format and moving runs."""
 
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -8,9 +9,11 @@ import pytest
 import redis
 
 from reward_service.errors import ServiceError, StartupError
+from reward_service.runs import ledger
+from reward_service.runs.records import RunRecord
 from reward_service.runs.transfer import export_run, import_run
 from reward_service.store.opening import open_backend
-from tests.inprocess import running
+from tests.inprocess import REFUND, ok, refused, running
 from tests.processes import RedisServer, wait_until
 
 pytestmark = pytest.mark.anyio
@@ -98,6 +101,42 @@ async def test_format_1_opens_and_goes_on(stored, store):
     assert (await stored.read("/runs/r/groups/0"))["rollouts"] == ["plain", "good good", "good"]
     result = await stored.score(run="r", step=None, split="eval", completions=["good good good"])
     assert (result["stage"]["index"], result["progress"]["win_rate"] > 0.5) == (1, True)
+
+
+@pytest.fixture
+async def upgraded(tmp_path, monkeypatch):
+    """The service on a store that release 0.1 wrote."""
+    monkeypatch.setattr(ledger, "REPLY_SECONDS", 10**10)
+    with closing(sqlite3.connect(tmp_path / "old.db")) as db:
+        db.executescript(FORMAT_1.with_suffix(".sql").read_text())
+    async with running(tmp_path / "old.db") as api:
+        yield api
+
+
+async def test_a_plain_run_of_release_0_1_keeps_its_fingerprint_replies_and_rewards(upgraded):
+    group = {"run": "text", "step": 2, "completions": ["plain", "good", "a", "b", "good good"]}
+    kept = await upgraded.score(**group, id="kept")
+    assert upgraded.judge.calls == 0
+    again = await upgraded.score(**group, id="new", fingerprint="d249de346a1eeaf7b0827988e4a359aa")
+    assert again["rewards"] == pytest.approx(kept["rewards"], abs=1e-9)
+    assert (await upgraded.read("/runs/default"))["fingerprint"] == "7367baf8911d8a8bc50b6e8eec1f4845"
+
+
+async def test_a_run_of_release_0_1_with_turns_is_amended_and_keeps_its_curve(upgraded):
+    prompt = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Refund me."}]
+    probe = {"run": "agent", "split": "eval", "step": 1, "prompt": prompt, "completions": [REFUND]}
+    assert "`rcrl runs amend agent`" in refused(await upgraded.post_group(**probe), 409, "run_changed")
+    assert "tags" in ok(await upgraded.patch("/runs/agent", json={}))["amendments"][0]["changes"][0]
+    assert (await upgraded.score(**probe))["progress"]["win_rate"] < 0.5
+    assert all(rollout.is_plain for rollout in upgraded.judge.last_case.typed)  # as its references are
+
+
+async def test_every_field_of_format_1_is_written_back_under_its_name():
+    stored = json.loads(json.loads(FORMAT_1.read_text())["tables"]["run"]["record"])
+    record = RunRecord.model_validate(stored)
+    written = json.loads(record.model_dump_json(by_alias=True)) | {"plan": stored["plan"]}  # A plan gains settings.
+    assert {name: written[name] for name in stored} == stored
+    assert record.plan.digest() == stored["plan_digest"]
 
 
 @pytest.mark.parametrize(

@@ -95,3 +95,15 @@ def test_a_collapse_in_the_first_steps_is_caught():
     for step in range(30):
         watch.observe(step, {"sameness": min(0.6, 0.025 * step + 0.1 * (step % 2))}, 1)
     assert [alert.name for alert in watch.alerts] == ["sameness"]
+
+
+def test_another_judge_restarts_its_own_metrics_and_no_others():
+    state = AlertState()
+    for step in range(150):
+        state.observe(
+            step, {"order_agreement": 0.9, "length": 100} if step < 100 else {"order_agreement": 0.1, "length": 900}, 8
+        )
+    state.change_judge(150)
+    for step in range(150, 200):
+        state.observe(step, {"order_agreement": 0.1, "length": 900}, 8)
+    assert {alert.name: alert.cleared_step for alert in state.alerts} == {"judge_undecided": 150, "length_growth": None}

@@ -79,9 +79,10 @@ function absence({ settings }) {
 
 function stageLabels({ settings, criteria }, boundaries, last) {
   if (settings.schedule !== "curriculum") return [];
+  const staged = criteria.filter(({ required }) => !required);
   return [0, ...boundaries].filter((step) => step <= last).map((step, stage) => ({
     x: step, xanchor: "left", y: 0, yref: "paper", yanchor: "bottom", yshift: 6, textangle: -90, showarrow: false,
-    text: asText(`${stage + 1}. ${criteria[stage]?.name.slice(0, 24) ?? ""}`), font: { size: 11 },
+    text: asText(`${stage + 1}. ${staged[stage]?.name.slice(0, 24) ?? ""}`), font: { size: 11 },
   }));
 }
 

@@ -41,6 +41,8 @@ export function drawSummary(run, history) {
     el("h1", {}, run.name),
     el("p", { class: "muted" },
       `${settings.mode} · ${settings.verdicts} verdicts · ${settings.pacing} pacing · judged by ${run.judge}`),
+    ...run.amendments.map(({ step, changes }) =>
+      el("p", { class: "muted" }, `Amended at step ${count(step)}: ${changes.join(" ")}`)),
     el("div", { class: "tiles" },
       tile("Win rate against the start", probe ? percent(probe.win_rate) : "–",
         probe ? `${probe.interval.map(percent).join(" to ")} at step ${count(probe.step)}` : "no probe yet"),
@@ -65,11 +67,11 @@ function stageNote({ held, stage, boundaries, settings, latest_step }) {
 
 export function drawWeights(run) {
   show("weights", run.criteria, (criteria) =>
-    criteria.map(({ name, description, weight }) =>
-      el("div", { class: weight ? "weight" : "weight closed", title: description },
+    criteria.map(({ name, description, weight, required }) =>
+      el("div", { class: weight || required ? "weight" : "weight closed", title: description },
         el("span", {}, name),
         el("progress", { value: Math.abs(weight), "aria-label": name }),
-        el("span", {}, weight ? percent(Math.abs(weight)) : "–"))));
+        el("span", {}, required ? "must" : weight ? percent(Math.abs(weight)) : "–"))));
 }
 
 export function drawAlerts(alerts) {
