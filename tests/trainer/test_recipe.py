@@ -1,4 +1,5 @@
 import pytest
+from reward_service.scoring.panel import wordings
 
 from rcrl_client import RunSettings
 from rcrl_trainer import grpo_config
@@ -8,7 +9,6 @@ from rcrl_trainer.recipe import JUDGE_SETTINGS, RecipeError, built_in_recipes, l
 from reward_service.curriculum.plan import Plan
 from reward_service.curriculum.weights import for_group
 from reward_service.judge.config import JudgeConfig
-from reward_service.scoring.panel import wordings
 from reward_service.settings import Settings
 
 
