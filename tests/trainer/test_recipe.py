@@ -7,7 +7,7 @@ from rcrl_trainer.grpo_config import grpo_arguments, lora_config, split_step
 from rcrl_trainer.prompts import load_prompts
 from rcrl_trainer.recipe import JUDGE_SETTINGS, RecipeError, built_in_recipes, load_recipe, parse_overrides
 from reward_service.curriculum.plan import Plan
-from reward_service.curriculum.weights import for_group
+from reward_service.curriculum.weights import for_group, wordings
 from reward_service.judge.config import JudgeConfig
 from reward_service.settings import Settings
 
@@ -161,3 +161,9 @@ def test_vllm_generates_only_on_a_gpu_that_has_it(tmp_path, monkeypatch, gpu, in
     monkeypatch.setattr(grpo_config, "has_gpu", lambda: gpu)
     monkeypatch.setattr(grpo_config, "find_spec", lambda name: object() if installed else None)
     assert grpo_arguments(overridden("precision=bf16"), tmp_path, ranks=1)["use_vllm"] == (gpu and installed)
+
+
+def test_vllms_rollouts_are_weighted_token_by_token_and_none_is_dropped(tmp_path):
+    mode = "vllm_importance_sampling_mode"
+    assert grpo_arguments(overridden(), tmp_path, ranks=1)[mode] == "token_truncate"
+    assert grpo_arguments(overridden(f"trl.{mode}=sequence_mask"), tmp_path, ranks=1)[mode] == "sequence_mask"
