@@ -50,6 +50,7 @@ class LocalScorer:
         )
         thread.start()
         self._close = weakref.finalize(self, _close, closing, thread)
+        self._close.atexit = False  # Closing needs thread pools, which have stopped by then.
         try:
             self.judge, self._loop = opened.result()
         except BaseException:

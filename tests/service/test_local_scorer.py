@@ -1,4 +1,5 @@
 import asyncio
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from reward_service import LocalScorer
 from reward_service.errors import StartupError
 from tests.fakes.judge import FakeJudge
 from tests.inprocess import GROUP, REFUND, until
+from tests.processes import PYTHON, SMALL_MODEL
 
 PROMPT, STORIES = GROUP["prompt"], GROUP["completions"]
 
@@ -107,3 +109,14 @@ async def test_cancelled_work_does_not_go_on(scorer):
     waiting.cancel()
     await until(lambda: scorer.judge.waiting == 0)
     assert waiting.cancelled()
+
+
+def test_a_script_scores_with_a_real_model_and_exits_without_closing():
+    script = f"""
+from reward_service import LocalScorer
+scorer = LocalScorer(model={SMALL_MODEL!r}, dtype="float32", skip_judge_check=True)
+result = scorer.score_group("Greet me.", {[REFUND, "Hello!"]!r}, rubric=["is polite"], reference="Hi.")
+print(round(sum(result.rewards), 6), result.usage.verdicts)
+"""
+    done = subprocess.run([PYTHON, "-c", script], capture_output=True, text=True, timeout=600)
+    assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (0, "1.0 2\n", False)
