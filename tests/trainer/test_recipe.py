@@ -1,4 +1,5 @@
 import pytest
+from reward_service.scoring.panel import wordings
 
 from rcrl_client import RunSettings
 from rcrl_trainer import grpo_config
