@@ -18,6 +18,7 @@ from .api.application import create_api
 from .errors import StartupError
 from .judge.base import Judge
 from .judge.check import open_checked
+from .judge.loading import Host
 from .logs import configure_logs
 from .runs.records import JudgeIdentity
 from .runs.runs import Runs
@@ -34,11 +35,12 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
     token = _token(settings)
     async with AsyncExitStack() as stack:
         backend = await stack.enter_async_context(open_backend(settings.store))
+        host = Host(backend, _fail)
         judge = progress_judge = judge or await stack.enter_async_context(
-            open_checked(settings, settings.skip_judge_check)
+            open_checked(settings, settings.skip_judge_check, host)
         )
         if second := settings.progress_judge():
-            progress_judge = await stack.enter_async_context(open_checked(second, settings.skip_judge_check))
+            progress_judge = await stack.enter_async_context(open_checked(second, settings.skip_judge_check, host))
         service = RewardService(
             judge,
             progress_judge,
@@ -47,7 +49,13 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
             grace=settings.disconnect_grace,
         )
         stack.push_async_callback(service.in_flight.aclose)
-        log.info("judge ready", model=judge.model, engine=judge.engine, context_length=judge.context_length)
+        log.info(
+            "judge ready",
+            model=judge.model,
+            engine=judge.engine,
+            **asdict(judge.build),
+            context_length=judge.context_length,
+        )
         yield create_api(service, token)
 
 
@@ -86,6 +94,11 @@ def _bind(host: str, port: int) -> socket.socket:
         listener.close()
         raise StartupError(f"cannot listen on {host} port {port}: {error.strerror}; see --host and --port") from None
     return listener
+
+
+def _fail() -> None:
+    """End the process, so that whatever runs it starts a new one. Clients retry, as they do after any crash."""
+    os._exit(1)
 
 
 def _stop_when_stdin_closes() -> None:

@@ -37,9 +37,12 @@ class Settings(BaseSettings, JudgeConfig):
         own = {name.removeprefix("progress_"): value for name, value in self if name.startswith("progress_")}
         if not (own["model"] or own["engine_url"]):
             return None
-        return JudgeConfig(
-            device=self.device, dtype=self.dtype, memory_gb=self.memory_gb, engine_timeout=self.engine_timeout, **own
-        )
+        shared = self.model_dump(include={"device", "dtype", "depth", "memory_gb", "engine_timeout"})
+        if isinstance(self.depth, int):  # a number of layers suits one model only
+            del shared["depth"]
+        if self.dtype == "int8" and own["engine"] != "local":
+            del shared["dtype"]
+        return JudgeConfig(**shared, **own)
 
     def read_token(self) -> str | None:
         if self.token:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -127,6 +128,7 @@ async def _measure(settings: Settings, pairs: Sequence["Pair"], limit: int | Non
     return {
         "model": judge.model,
         "engine": judge.engine,
+        **asdict(judge.build),
         "pairs": len(trials),
         "skipped": {"empty_or_identical": len(pairs) - len(judged), "too_long": len(judged) - len(trials)},
         **{name: _share(values) for name, values in audit.outcomes(trials, followed).items()},

@@ -24,7 +24,9 @@ def demo(settings: Settings) -> None:
     """Load the judge, and score four short stories at two stages."""
     with local_scorer(settings) as scorer:
         judge = scorer.judge
-        print(f"Judge: {judge.model} ({judge.engine} engine)\nPrompt: {PROMPT}\n")
+        int8 = ", in int8" if judge.build.int8 else ""
+        print(f"Judge: {judge.model} ({judge.engine} engine), at depth {judge.build.depth or 'full'}{int8}")
+        print(f"Prompt: {PROMPT}\n")
         for name, story in STORIES.items():
             print(f"{name}: {story}")
         for step in STEPS:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 import httpx
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, stop_after_attempt
 
 from .base import EngineError
 
@@ -32,6 +33,18 @@ class Refused(EngineError):
         super().__init__(message)
         self.status = status
         self.body = body
+
+
+class _Transient(EngineError):
+    def __init__(self, message: str, retry_after: str = "") -> None:
+        super().__init__(message)
+        self.retry_after = min(float(retry_after) if retry_after.isdecimal() else 0, _LONGEST_RETRY_AFTER)
+
+
+def _pause(state: RetryCallState) -> float:
+    error = state.outcome and state.outcome.exception()
+    backoff = _BACKOFF[min(state.attempt_number, len(_BACKOFF)) - 1]
+    return max(backoff, error.retry_after if isinstance(error, _Transient) else 0)
 
 
 class Server:
@@ -112,20 +125,26 @@ class Server:
             await client.aclose()
 
     async def _send(self, client: httpx.AsyncClient, method: str, path: str, **request: Any) -> Json:
-        for pause in (*_BACKOFF, None):
-            try:
-                response = await client.request(method, path, **request)
-            except httpx.TimeoutException as error:
-                raise EngineError(f"{self.name} did not answer in time ({type(error).__name__}).") from None
-            except httpx.HTTPError as error:  # its text can quote the URL or a header
-                cause, asked = f"cannot be reached ({type(error).__name__})", ""
-            else:
-                if response.status_code < 500 and response.status_code not in (408, 429):
-                    return self._read(response)
-                cause, asked = f"returned HTTP {response.status_code}", response.headers.get("retry-after", "")
-            if pause is not None:
-                await asyncio.sleep(max(pause, min(float(asked) if asked.isdecimal() else 0, _LONGEST_RETRY_AFTER)))
-        raise EngineError(f"{self.name} {cause}.")
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(_Transient),
+            stop=stop_after_attempt(len(_BACKOFF) + 1),
+            wait=_pause,
+            reraise=True,
+        )
+        return self._read(await retrying(self._request, client, method, path, request))
+
+    async def _request(self, client: httpx.AsyncClient, method: str, path: str, request: Json) -> httpx.Response:
+        try:
+            response = await client.request(method, path, **request)
+        except httpx.TimeoutException as error:
+            raise EngineError(f"{self.name} did not answer in time ({type(error).__name__}).") from None
+        except httpx.HTTPError as error:  # its text can quote the URL or a header
+            raise _Transient(f"{self.name} cannot be reached ({type(error).__name__}).") from None
+        if response.status_code >= 500 or response.status_code in (408, 429):
+            raise _Transient(
+                f"{self.name} returned HTTP {response.status_code}.", response.headers.get("retry-after", "")
+            )
+        return response
 
     def _read(self, response: httpx.Response) -> Json:
         if not response.is_success:

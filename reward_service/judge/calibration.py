@@ -16,7 +16,9 @@ log = logging.getLogger(__name__)
 # Model-written pairs of rollouts that are close in quality. Between a good one and a bad one, any depth would agree.
 PAIRS = Path(__file__).with_name("pairs") / "calibration.jsonl"
 KINDS = ("pairwise", "reference", "absolute", "transcript")  # of prompt, the cheapest first
-LEAST_CORRELATION, SCALES = 0.99, (0.85, 1.15)
+LARGEST_ERROR, SCALES = 0.14, (0.9, 1.1)  # an error of 0.14 leaves a correlation of 0.99
+# Beside a near tie any error is large. So the few pairs of a kind count as at least this part of the usual margin.
+LEAST_SIZE = 0.5
 STEPS, FIRST_STEP, LOWEST_STEP = 18, 10, 6  # depths are tried in eighteenths of the layers
 
 
@@ -33,17 +35,21 @@ class _ClosePair:
 class Agreement:
     """Of one build's margins with those of the whole model. A margin has no natural sign, so neither is centred."""
 
-    correlation: float
+    error: float  # as a part of the margins' size
     scale: float
 
     @classmethod
-    def of(cls, margins: Floats, exact: Floats) -> "Agreement":
-        product, (own, whole) = margins @ exact, (max(each @ each, 1e-12) for each in (margins, exact))
-        return cls(float(product / np.sqrt(own * whole)), float(product / whole))
+    def of(cls, margins: Floats, exact: Floats, least_size: float = 0) -> "Agreement":
+        size = max(_size(exact), 1e-6)
+        return cls(_size(margins - exact) / max(size, least_size), float(np.mean(margins * exact)) / size**2)
 
     @property
     def passes(self) -> bool:
-        return self.correlation >= LEAST_CORRELATION and SCALES[0] <= self.scale <= SCALES[1]
+        return self.error <= LARGEST_ERROR and SCALES[0] <= self.scale <= SCALES[1]
+
+
+def _size(margins: Floats) -> float:
+    return float(np.sqrt(np.mean(margins**2)))
 
 
 async def measure_depth(builds: Builds) -> int | None:
@@ -76,9 +82,11 @@ async def passes(builds: Builds, depth: int | None, *, int8: bool) -> bool:
 
 
 async def agreement(builds: Builds, depth: int | None, int8: bool, kind: str) -> Agreement:
-    exact = await margins(await builds.judge(None, False), kind)
-    found = Agreement.of(await margins(await builds.judge(depth, int8), kind), exact)
-    log.debug("depth %s, int8 %s, %s prompts: %s", depth, int8, kind, found)
+    whole = await builds.judge(None, False)
+    usual = await margins(whole, "absolute" if kind == "absolute" else "pairwise")
+    exact = await margins(whole, kind)
+    found = Agreement.of(await margins(await builds.judge(depth, int8), kind), exact, LEAST_SIZE * _size(usual))
+    log.debug("depth %s, int8 %s, %s prompts: error %.3f, scale %.3f", depth, int8, kind, found.error, found.scale)
     return found
 
 
@@ -92,4 +100,5 @@ async def _margins(judge: Judge, pair: _ClosePair, paired: bool) -> Floats:
     task, criteria = Task(Task.plain(pair.prompt).turns, pair.reference), pair.criteria
     case = await judge.prepare(task, pair.rollouts, criteria, paired=paired, truncate=True)
     first, second = (await (case.compare([(0, 1), (1, 0)], criteria) if paired else case.rate(criteria))).values
-    return np.subtract(first, second)
+    margin: Floats = first - second
+    return margin

@@ -10,7 +10,7 @@ from reward_service.errors import ServiceError, StartupError
 
 from .base import Judge, TooLong, Verdicts
 from .config import JudgeConfig
-from .loading import open_judge
+from .loading import Host, open_judge
 
 LEAST_LABEL_MASS = 0.5
 LEAST_MARGIN = 0.2  # mean log-odds for the answer; a judge at chance can win every pair by a hair
@@ -24,8 +24,8 @@ _PAIRS = (
 
 
 @asynccontextmanager
-async def open_checked(config: JudgeConfig, skip_check: bool) -> AsyncIterator[Judge]:
-    async with open_judge(config) as judge:
+async def open_checked(config: JudgeConfig, skip_check: bool, host: Host | None = None) -> AsyncIterator[Judge]:
+    async with open_judge(config, host) as judge:
         if not skip_check:
             await require_sound(judge)
         yield judge

@@ -38,6 +38,12 @@ class Backend(Protocol):
     async def scrub(self) -> None:
         """Remove deleted rows from the backend's files, too."""
 
+    async def measurement(self, key: str) -> str | None:
+        """Of a judge. These belong to no run, and are not exported."""
+
+    async def keep_measurement(self, key: str, value: str) -> str:
+        """Keep `value` unless the key has one already, and return the one that stands."""
+
     async def ping(self) -> None: ...
 
     async def aclose(self) -> None: ...

@@ -13,7 +13,7 @@ from redis.exceptions import ConnectionError, RedisError
 from ..errors import ServiceError, StartupError
 from .backend import FORMAT, RECORD, TABLES, Changes, Row, Table, require_format
 
-_NAMES, _FORMAT = "rcrl:runs", "rcrl:format"
+_NAMES, _FORMAT, _MEASUREMENTS = "rcrl:runs", "rcrl:format", "rcrl:measurements"
 
 # KEYS: names, format, the run's tables. ARGV: run, format, expected record, then JSON commands on tables by position.
 _WRITE = f"""
@@ -87,6 +87,14 @@ class RedisBackend:
                 await self._redis.bgrewriteaof()
             if (await self._redis.config_get("save")).get("save"):
                 await self._redis.bgsave(schedule=True)
+
+    async def measurement(self, key: str) -> str | None:
+        value: str | None = await _call(self._redis.hget(_MEASUREMENTS, key))
+        return value
+
+    async def keep_measurement(self, key: str, value: str) -> str:
+        await _call(self._redis.hsetnx(_MEASUREMENTS, key, value))
+        return await self.measurement(key) or value
 
     async def ping(self) -> None:
         await _call(self._redis.ping())

@@ -22,6 +22,7 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 _ROW = "FROM rows WHERE run = ? AND tbl = ? AND key = ?"
+_MEASUREMENTS = "", "measurements"  # no run has an empty name
 
 
 class SqliteBackend:
@@ -65,6 +66,13 @@ class SqliteBackend:
 
     async def scrub(self) -> None:
         await self._column("PRAGMA wal_checkpoint(TRUNCATE)")  # The log still holds the deleted text.
+
+    async def measurement(self, key: str) -> str | None:
+        return next(iter(await self._column(f"SELECT value {_ROW}", *_MEASUREMENTS, key)), None)
+
+    async def keep_measurement(self, key: str, value: str) -> str:
+        await self._column("INSERT OR IGNORE INTO rows VALUES (?, ?, ?, ?)", *_MEASUREMENTS, key, value)
+        return await self.measurement(key) or value
 
     async def ping(self) -> None:
         await self._column("SELECT 1 FROM rows LIMIT 1")

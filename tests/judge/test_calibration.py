@@ -97,17 +97,20 @@ async def test_a_depth_is_taken_only_if_the_one_below_passes_too(monkeypatch, pa
 @pytest.mark.parametrize("failing", KINDS)
 async def test_every_kind_of_prompt_must_pass(monkeypatch, failing):
     async def agreement(builds, depth, int8, kind):
-        return Agreement(0.98 if kind == failing else 1, 1)
+        return Agreement(0.15 if kind == failing else 0, 1)
 
     monkeypatch.setattr(calibration, "agreement", agreement)
     assert not await passes(None, 20, int8=False)
 
 
-def test_the_scale_counts_as_well_as_the_correlation():
+def test_the_scale_counts_as_well_as_the_error():
     exact = np.array([2.0, -1.0, 0.5, 3.0])
     assert Agreement.of(exact + 0.05, exact).passes
     assert not any(Agreement.of(other, exact).passes for other in (0.73 * exact, exact + 1, -exact, 0 * exact))
     assert not Agreement.of(0 * exact, 0 * exact).passes
+    # Near ties may be off by more of their own size, but they may not fade.
+    assert Agreement.of(exact + np.array([0.5, 1, 0, 0]), exact, least_size=9).passes
+    assert not Agreement.of(0.73 * exact, exact, least_size=9).passes
 
 
 @pytest.mark.parametrize(("slow", "passing", "int8"), [(True, True, True), (True, False, False), (False, True, False)])
