@@ -1,11 +1,11 @@
 import pytest
-from reward_service.scoring.panel import wordings
 
 from rcrl_client import RunSettings
+from rcrl_client.launch import service_settings
 from rcrl_trainer import grpo_config
 from rcrl_trainer.grpo_config import grpo_arguments, lora_config, split_step
 from rcrl_trainer.prompts import load_prompts
-from rcrl_trainer.recipe import JUDGE_SETTINGS, RecipeError, built_in_recipes, load_recipe, parse_overrides
+from rcrl_trainer.recipe import RecipeError, built_in_recipes, load_recipe, parse_overrides
 from reward_service.curriculum.plan import Plan
 from reward_service.curriculum.weights import for_group, wordings
 from reward_service.judge.config import JudgeConfig
@@ -113,6 +113,7 @@ def test_a_rubric_file_becomes_part_of_the_recipe(tmp_path):
         ("reward.groups_per_step=2", "sends the step itself"),
         ("reward.pacing=adaptive probes.count=0", "needs probes"),
         ("judge.modle=x", "`modle` is not one of"),
+        ("judge.token=hunter2", "`token` is not one of"),
         ("judge.engine_key=hunter2", "RCRL_ENGINE_KEY"),
         ("judge.engine_url=http://me:hunter2@judge.invalid", "RCRL_ENGINE_URL"),
     ],
@@ -141,7 +142,12 @@ def test_a_bad_file_is_explained(tmp_path, content, message):
 
 
 def test_the_judges_settings_are_the_services():
-    assert JudgeConfig.model_fields.keys() - {"engine_key"} <= JUDGE_SETTINGS <= Settings.model_fields.keys()
+    assert JudgeConfig.model_fields.keys() <= service_settings() < Settings.model_fields.keys()
+
+
+def test_a_plain_list_of_descriptions_is_a_rubric():
+    rubric = overridden("reward.rubric=[rhymes, scans]").reward["rubric"]
+    assert [criterion["description"] for criterion in rubric] == ["rhymes", "scans"]
 
 
 @pytest.mark.parametrize(("ranks", "expected"), [(1, (2, 4)), (2, (2, 2)), (4, (2, 1)), (8, (1, 1))])

@@ -6,8 +6,10 @@ from statistics import fmean
 
 import pytest
 import torch
+import yaml
 from safetensors.torch import load_file
 
+from rcrl_client import Conflict
 from rcrl_client.launch import free_port
 from rcrl_trainer.folder import claim
 from rcrl_trainer.recipe import RecipeError, load_recipe
@@ -69,6 +71,45 @@ def test_a_folder_is_never_continued_under_another_recipe(recipe, url, tmp_path,
         train(recipe("kl=0.1", "reward.mode=swiss"), tmp_path, url)
     train(recipe("steps=1"), tmp_path, url)
     assert "at step 1 already" in capsys.readouterr().out
+
+
+def test_amend_resumes_under_a_fixed_and_a_new_criterion(recipe, url, service, tmp_path):
+    train(recipe("steps=2", "reward.rubric=[is vivd]"), tmp_path, url)
+    fixed = ["reward.rubric=[is vivid, {score: length}]", "scores.length=builtins:len"]
+    with pytest.raises(Conflict, match="same command with --amend"):
+        train(recipe(*fixed), tmp_path, url)
+    with pytest.raises(RecipeError, match=r"set reward\.steps_per_stage=2"):
+        train(recipe(*fixed, "reward.steps_per_stage=3"), tmp_path, url, amend=True)
+    train(recipe(*fixed, "steps=3"), tmp_path, url, amend=True)
+    train(recipe(*fixed), tmp_path, url)
+    run, history = run_of(service, tmp_path)
+    assert [amendment.step for amendment in run.amendments] == [2]
+    assert [point.step for point in history.progress] == [2, 3, 4]
+    assert list(logged(tmp_path, "rcrl/stage").values()) == [0, 0, 1, 1]
+    assert load_recipe(tmp_path / "recipe.yaml").reward == recipe(*fixed).reward
+
+
+def test_a_resume_follows_an_amendment_made_on_the_service(recipe, url, service, tmp_path):
+    def resume(rubric, steps):
+        train(recipe(f"reward.rubric=[{rubric}]", f"steps={steps}", "probes.count=0"), tmp_path, url)
+        return [criterion.description for criterion in run_of(service, tmp_path)[0].criteria]
+
+    resume("is vivd", 1)
+    with service.client() as client:
+        client.amend_run(run_of(service, tmp_path)[0].name, rubric=["is vivid"])
+    assert resume("is vivd", 2) == resume("is vivid", 3) == ["is vivid"]
+    assert run_of(service, tmp_path)[0].groups == 3
+
+
+def test_a_folder_of_the_first_release_resumes(recipe, url, service, tmp_path):
+    # Its recipe has no `scores`, and its adapter gave the run a `reasoning` that the recipe does not name.
+    train(recipe("steps=1", "probes.count=0", "reward.reasoning=none"), tmp_path, url)
+    saved = yaml.safe_load((tmp_path / "recipe.yaml").read_text())
+    del saved["scores"], saved["reward"]["reasoning"]
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(saved))
+    train(recipe("steps=2", "probes.count=0"), tmp_path, url)
+    run, _ = run_of(service, tmp_path)
+    assert (run.groups, run.settings.reasoning, run.amendments) == (2, "none", [])
 
 
 def test_a_folder_takes_one_training_at_a_time(recipe, url, tmp_path):

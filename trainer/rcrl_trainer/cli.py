@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from .evaluation.cli import app as evaluation
-from .prompts.cli import prompts
+from .prompts_cli import prompts
 from .recipe import built_in_recipes, load_recipe, parse_overrides
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -34,6 +34,9 @@ def run(
     ] = None,
     output: Annotated[Path | None, typer.Option(help="The run's folder.", show_default="runs/RECIPE")] = None,
     overrides: Overrides = None,
+    amend: Annotated[
+        bool, typer.Option("--amend", help="Resume under the recipe's changed rubric, and the judge as it is now.")
+    ] = False,
     skip_memory_check: Annotated[
         bool, typer.Option("--skip-memory-check", help="Start even if the GPU seems too small for the run.")
     ] = False,
@@ -42,7 +45,9 @@ def run(
     chosen = load_recipe(recipe, parse_overrides(overrides or []) + ([] if steps is None else [{"steps": steps}]))
     from .training import train
 
-    train(chosen, output or Path("runs") / Path(recipe).stem, url or None, check_memory=not skip_memory_check)
+    train(
+        chosen, output or Path("runs") / Path(recipe).stem, url or None, check_memory=not skip_memory_check, amend=amend
+    )
 
 
 @app.command()

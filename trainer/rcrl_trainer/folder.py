@@ -14,7 +14,7 @@ from .recipe import Recipe, RecipeError, load_recipe
 
 RECIPE_FILE = "recipe.yaml"
 # These do not change what a checkpoint means. The service itself refuses a judge whose verdicts would differ.
-MAY_CHANGE = {"steps", "judge", "batch_size", "checkpoint_every", "precision", "generation", "trl"}
+MAY_CHANGE = {"steps", "judge", "batch_size", "checkpoint_every", "precision", "generation", "trl", "scores"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Start:
     run: str
     step: int
     checkpoint: Path | None
+    new_rubric: bool = False  # The recipe has another than the folder, which takes an amendment.
 
 
 @contextmanager
@@ -45,12 +46,20 @@ def _find_start(recipe: Recipe, output: Path) -> Start:
         raise RecipeError(f"{output} holds checkpoints but no {RECIPE_FILE}; choose another --output")
     saved = load_recipe(output / RECIPE_FILE)
     recipe = recipe.model_copy(update={"run": recipe.run or saved.run})
+    if new_rubric := recipe.reward.get("rubric") != saved.reward.get("rubric"):
+        recipe, saved = _without_rubric(recipe), _without_rubric(saved)
     if changed := [key for key, value in recipe if key not in MAY_CHANGE and value != getattr(saved, key)]:
         raise RecipeError(
             f"{output} holds a run with another {', '.join(changed)}. To resume it, run the recipe "
             f"{output / RECIPE_FILE}; to start anew, choose another --output"
         )
-    return Start(str(recipe.run), steps[-1], output / f"checkpoint-{steps[-1]}")
+    return Start(str(recipe.run), steps[-1], output / f"checkpoint-{steps[-1]}", new_rubric)
+
+
+def _without_rubric(recipe: Recipe) -> Recipe:
+    """A rubric's file brings its own `steps_per_stage`, which only the service can compare with a built-in one's."""
+    reward = {key: value for key, value in recipe.reward.items() if key not in ("rubric", "steps_per_stage")}
+    return recipe.model_copy(update={"reward": reward})
 
 
 def save_recipe(recipe: Recipe, output: Path) -> None:

@@ -18,6 +18,7 @@ SHOWN = {
     "entropy_ratio": "entropy ratio",
     "repetition": "repetition",
     "completions/mean_length": "length",
+    "rcrl/unfinished": "unfinished",
     "eval_rcrl/win_rate": "win rate against the start",
 }
 

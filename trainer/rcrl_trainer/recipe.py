@@ -10,18 +10,13 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from rcrl_client import InvalidRequest
 from rcrl_client.client import run_settings
+from rcrl_client.launch import service_settings
 from rcrl_client.schemas import RunName, explain
 from rcrl_client.schemas.base import Input
 from rcrl_client.schemas.limits import MAX_ROLLOUTS
 from rcrl_client.schemas.yaml_text import parse_yaml
 
 BUILT_IN = Path(__file__).parent / "recipes"
-# The service reads these from its environment, where it could not notice a misspelt one.
-JUDGE_SETTINGS = {
-    *("model", "engine", "engine_url", "engine_timeout", "engine_concurrency", "tokenizer", "vllm_python", "vllm_args"),
-    *("device", "dtype", "memory_gb", "reason_first", "reason_tokens", "skip_judge_check", "log_level"),
-    *("progress_model", "progress_engine", "progress_engine_url", "progress_reason_first"),
-}
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Amount = Annotated[float, Field(ge=0)]
@@ -38,7 +33,7 @@ class Lora(Input):
     modules: list[str] | str = Field(["q_proj", "k_proj", "v_proj", "o_proj", "up_proj", "down_proj", "gate_proj"])
 
 
-class Bonuses(Input):
+class BonusWeights(Input):
     """The weight of each z-scored bonus."""
 
     exploration: Amount = 0.0
@@ -64,6 +59,7 @@ class Recipe(Input):
     seed: int = Field(0, ge=0, lt=2**31)
     run: RunName | None = None
     reward: dict[str, Any] = Field(default_factory=dict)  # the run's settings
+    scores: dict[str, str] = Field(default_factory=dict)  # where to import each of the rubric's score functions
     judge: dict[str, Any] = Field(default_factory=dict)  # the settings of the service that the trainer starts
 
     group_size: int = Field(8, ge=2, le=MAX_ROLLOUTS)
@@ -81,7 +77,7 @@ class Recipe(Input):
     warmup_steps: int = Field(50, ge=0)
     kl: Amount = 0.0
     lora: Lora = Lora()
-    bonuses: Bonuses = Bonuses()
+    bonuses: BonusWeights = BonusWeights()
 
     probes: Probes = Probes()
     checkpoint_every: Count = 50
@@ -106,8 +102,8 @@ class Recipe(Input):
         for name, value in judge.items():
             if name.endswith("_key") or (name.endswith("_url") and "@" in str(value)):
                 raise ValueError(f"a recipe is saved with its checkpoints, so set the secret as RCRL_{name.upper()}")
-            if name not in JUDGE_SETTINGS:
-                raise ValueError(f"`{name}` is not one of {', '.join(sorted(JUDGE_SETTINGS))}")
+            if name not in service_settings():
+                raise ValueError(f"`{name}` is not one of {', '.join(sorted(service_settings()))}")
         return judge
 
     @model_validator(mode="after")

@@ -5,15 +5,15 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from accelerate import PartialState
-from accelerate.utils import broadcast_object_list
 from datasets import Dataset
 from transformers import AutoTokenizer, PrinterCallback, ProgressCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from rcrl_client import RcrlError, local_service
+from rcrl_client import Client, local_service
+from rcrl_client.adapters.ranks import on_first_rank
 from rcrl_client.adapters.trl import RcrlReward
 from rcrl_client.launch import LocalService
 
@@ -24,8 +24,7 @@ from .grpo_config import grpo_config, lora_config
 from .monitor import Monitor, ProgressBar, log_repetition
 from .prompt_sets import prompt_sets
 from .recipe import Recipe
-
-T = TypeVar("T")
+from .resuming import resumed_settings
 
 LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_", "ACCELERATE_")
 
@@ -36,10 +35,14 @@ def train(
     url: str | None = None,
     reward_type: type[RcrlReward] = RcrlReward,
     check_memory: bool = True,
+    amend: bool = False,
 ) -> None:
-    """Train, or resume, in `output`. With no `url`, a service runs for as long as training does."""
+    """Train, or resume, in `output`. With no `url`, a service runs for as long as training does.
+
+    `amend` lets a resume change the run's rubric to the recipe's, and its judge to the service's.
+    """
     config = grpo_config(recipe, output, ranks=int(os.environ.get("WORLD_SIZE", 1)))
-    _train(recipe, config, url, reward_type, check_memory)
+    _train(recipe, config, url, reward_type, check_memory, amend)
     # A rank that exits with its process group alive can abort, and the launcher then reports a failed run.
     PartialState().wait_for_everyone()
     gc.collect()  # The trainer holds the group too, in a reference cycle.
@@ -47,12 +50,12 @@ def train(
 
 
 def _train(
-    recipe: Recipe, config: GRPOConfig, url: str | None, reward_type: type[RcrlReward], check_memory: bool
+    recipe: Recipe, config: GRPOConfig, url: str | None, reward_type: type[RcrlReward], check_memory: bool, amend: bool
 ) -> None:
     output = Path(config.output_dir)
     policy, say = Policy(recipe), PartialState().print
     with ExitStack() as stack:
-        start = _on_first_rank(lambda: stack.enter_context(claim(recipe, output)))
+        start = on_first_rank(lambda: stack.enter_context(claim(recipe, output)))
         if start.step >= recipe.steps:
             say(f"{start.checkpoint} is at step {start.step} already. Raise --steps to train on.")
             return
@@ -61,17 +64,21 @@ def _train(
         if url is None:
             if card and check_memory:
                 card.require_room(judge)  # before the judge is downloaded
-            service = _on_first_rank(lambda: _start_service(judge, output, stack))
+            service = on_first_rank(lambda: _start_service(judge, output, stack))
             url, token = service.url, service.token
         if card and check_memory:
             card.require_room()
         column = "criteria" if recipe.own_criteria else None
-        reward = reward_type(run=start.run, url=url, token=token, criteria_column=column, **recipe.reward)
+        settings = recipe.reward
+        if start.checkpoint:
+            client = stack.enter_context(Client(url, token))
+            settings = on_first_rank(lambda: resumed_settings(client, start, recipe.reward, amend))
+        reward = reward_type(start.run, url, token, criteria_column=column, scores=recipe.scores, **settings)
         # Probes are judged against step 0, so a resume has no use for a round at its own start.
         config.eval_on_start = bool(recipe.probes.count) and not start.checkpoint
         trainer = policy.trainer(config, reward)
         reward.attach(trainer)
-        _on_first_rank(lambda: save_recipe(recipe.model_copy(update={"run": start.run}), output))
+        on_first_rank(lambda: save_recipe(recipe.model_copy(update={"run": start.run}), output))
         say(f"Run {start.run}: steps {start.step} to {recipe.steps}, in {output}")
         trainer.train(resume_from_checkpoint=start.checkpoint and str(start.checkpoint))
     say(f"The trained adapter is {output / f'checkpoint-{trainer.state.global_step}'}")
@@ -123,17 +130,3 @@ def _start_service(judge: dict[str, Any], output: Path, stack: ExitStack) -> Loc
         return stack.enter_context(local_service(output / "service.db", judge))
     finally:
         os.environ.update(hidden)
-
-
-def _on_first_rank(work: Callable[[], T]) -> T:
-    """Do `work` once. Every rank gets its result or its error, so that none is left waiting."""
-    outcome: list[Any] = [None]
-    if PartialState().is_main_process:
-        try:
-            outcome = [work()]
-        except (RcrlError, OSError, ValueError) as error:
-            outcome = [error]
-    (result,) = broadcast_object_list(outcome)
-    if isinstance(result, Exception):
-        raise result
-    return result  # type: ignore[no-any-return]

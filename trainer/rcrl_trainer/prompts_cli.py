@@ -6,12 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..evaluation.cache import Cache, console
-from ..evaluation.draws import PromptTooLong, Sampling
-from ..evaluation.models import find_latest
-from ..evaluation.options import command
-from ..evaluation.sampling import draw
-from .stories import prompt_from, read_stories, request
+from .evaluation.cache import Cache, console
+from .evaluation.draws import PromptTooLong, Sampling
+from .evaluation.models import find_latest
+from .evaluation.options import command
+from .evaluation.sampling import draw
+from .prompts.stories import prompt_from, read_stories, request
 
 
 @command
