@@ -162,3 +162,23 @@ def test_the_blocking_client_survives_a_fork(service):
 def test_the_client_imports_nothing_heavy():
     code = "import sys, rcrl_client; print({'torch', 'fastapi', 'numpy', 'reward_service'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_group_with_its_own_criteria_and_scores_needs_no_step(service):
+    with service.client() as client:
+        criteria = ["is correct", {"score": "valid", "required": True}]
+        fields = {"reference": "Oslo", "scores": {"valid": [True, False, True]}, "unfinished": [2]}
+        result = client.score_group("Answer.", ["good", "good good", "bad"], criteria=criteria, **fields)
+    assert result.rewards[0] > result.rewards[2] > result.rewards[1]
+    assert result.unfinished == [2]
+
+
+def test_an_amendment_reads_a_file_and_can_be_repeated(service, tmp_path):
+    (path := tmp_path / "fixed.yaml").write_text("- is vivid\n- is kind\n")
+    with service.client() as client:
+        before = client.put_run("amended-by-file", rubric=["is vivd"], steps_per_stage=7)
+        client.score_group("Write.", ["good", "bad"], 3, run=before.name)
+        after = client.amend_run(before.name, rubric=path)
+        assert client.amend_run(before.name, rubric=str(path)) == client.amend_run(before.name) == after
+    assert ([each.step for each in after.amendments], after.settings.steps_per_stage) == ([4], 7)
+    assert after.fingerprint != before.fingerprint

@@ -46,7 +46,8 @@ def test_a_run_follows_the_curriculum_and_logs_itself(recipe, url, service, tmp_
 
 def test_the_policy_learns_what_the_judge_prefers(recipe, url, tmp_path):
     longer = ["steps=24", "checkpoint_every=24", "probes.every=24", "probes.rollouts=4", "reward.steps_per_stage=8"]
-    train(recipe(*longer, "group_size=8", "batch_size=8", "learning_rate=0.03"), tmp_path, url)
+    # With one group a step, an unlucky seed ends near the bar.
+    train(recipe(*longer, "group_size=8", "groups_per_step=3", "batch_size=24", "learning_rate=0.03"), tmp_path, url)
     assert logged(tmp_path, "eval_rcrl/win_rate")[24] > 0.8
 
 
