@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from transformers.utils import logging
 
 from rcrl_client.adapters.decoding import RolloutDecoder
+from rcrl_client.cuda import cuda_fault
 
 from .draws import Draw, Prompt, PromptTooLong, Sampling
 from .models import Model
@@ -90,6 +91,8 @@ class Generator:
 
 
 def _load(model: Model) -> Any:
+    if fault := cuda_fault():
+        raise ValueError(fault)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     network = AutoModelForCausalLM.from_pretrained(model.base or model.name, dtype="auto", device_map=device)
     if model.base:

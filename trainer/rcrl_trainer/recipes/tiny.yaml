@@ -4,6 +4,7 @@ prompts: tiny
 steps: 120
 judge:
   model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  depth: full
 reward:
   mode: swiss
   swiss_rounds: 3
