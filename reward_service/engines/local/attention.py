@@ -44,7 +44,7 @@ class Window:
     def visible(self) -> Tensor:
         """[rows, keys]"""
         rows = torch.arange(self.rows, device=self._first.device)[:, None]
-        on_path = torch.logical_and(rows >= self._first, rows < self._end)
+        on_path: Tensor = torch.logical_and(rows >= self._first, rows < self._end)
         if not self._rule.reach:
             return on_path
         return on_path & (self._positions > upload(self._block.positions, rows.device)[:, None] - self._rule.reach)

@@ -1,8 +1,10 @@
 """Choices that depend on the machine."""
 
 import ctypes
+import mmap
 import os
 import platform
+import sys
 
 import torch
 
@@ -64,6 +66,13 @@ def reuse_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 128 * 2**20)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+
+
+def page_out(weight: torch.Tensor) -> None:
+    """Let Linux drop a weight that is mapped from its checkpoint. It is read again if it is used."""
+    if sys.platform == "linux" and weight.is_cpu and not weight.untyped_storage().resizable():
+        start, advice = weight.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE, 21  # MADV_PAGEOUT
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(weight.nbytes), advice)
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 # A CPU without VNNI adds two products in 16 bits, and silently clips the sum if a weight uses all 8.
 LARGEST_WEIGHT, LARGEST_INPUT, INPUT_ZERO = 63, 127, 128
 MIXED = 64  # channels
+PART = 2**20  # numbers that are rounded at once, so that their floats stay in cache
 
 
 @cache
@@ -17,27 +18,31 @@ def _hadamard(size: int, dtype: torch.dtype) -> Tensor:
     return reduce(torch.kron, [step] * (size.bit_length() - 1), torch.ones(1, 1)).to(dtype)
 
 
-def _scaled(x: Tensor, largest: int) -> tuple[Tensor, Tensor]:
-    """Rows that reach `largest`, and the scale of each.
+def _rounded(x: Tensor, largest: int) -> tuple[Tensor, Tensor]:
+    """Rows of integers that reach `largest`, and the scale of each.
 
     One outlier would set a row's scale and round the rest away, so neighbouring channels are mixed first. Weights and
     inputs get the same orthogonal mix, which leaves their product as it was.
     """
     size = math.gcd(x.shape[1], MIXED)
-    mixed = (x.reshape(-1, size) @ _hadamard(size, x.dtype)).view(x.shape).float()
-    scale = torch.maximum(mixed.amax(1, keepdim=True), -mixed.amin(1, keepdim=True)).clamp_(min=1e-30) / largest
-    return mixed.div_(scale), scale / math.sqrt(size)
+    integers, scales = torch.empty_like(x, dtype=torch.int8), torch.empty(len(x), 1)
+    count = max(1, PART // x.shape[1])
+    for rows, out, scale in zip(x.split(count), integers.split(count), scales.split(count), strict=True):
+        mixed = (rows.reshape(-1, size) @ _hadamard(size, x.dtype)).view(rows.shape).float()
+        scale[:] = torch.maximum(mixed.amax(1, keepdim=True), -mixed.amin(1, keepdim=True)).clamp_(min=1e-30) / largest
+        out[:] = mixed.div_(scale).round_()
+    return integers, scales / math.sqrt(size)
 
 
 def _quantised(x: Tensor) -> tuple[Tensor, Tensor]:
-    scaled, scale = _scaled(x, LARGEST_INPUT)
-    return scaled.add_(INPUT_ZERO + 0.5).to(torch.uint8), scale.to(x.dtype)
+    integers, scale = _rounded(x, LARGEST_INPUT)
+    return integers.view(torch.uint8).add_(INPUT_ZERO), scale.to(x.dtype)
 
 
 class Int8Linear:
     def __init__(self, layer: nn.Linear) -> None:
-        parts = (_scaled(rows.float(), LARGEST_WEIGHT) for rows in layer.weight.split(128))  # each stays in cache
-        weights, scales = zip(*((scaled.round_().to(torch.int8), scale) for scaled, scale in parts), strict=True)
+        parts = (_rounded(rows.float(), LARGEST_WEIGHT) for rows in layer.weight.split(128))
+        weights, scales = zip(*parts, strict=True)
         self._weight = torch.ops.onednn.qlinear_prepack(torch.cat(weights), [512, layer.in_features])
         self._scales = torch.cat(scales).flatten()
         self._zeros = torch.zeros(layer.out_features, dtype=torch.int64)

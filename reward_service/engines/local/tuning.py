@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from reward_service.engines.local.hardware import page_out
 from reward_service.engines.local.operations import Operations, Product, rms_norm
 
 _PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
@@ -37,6 +38,8 @@ def tune(model: Any, operations: Operations, dtype: torch.dtype) -> None:
                 continue
             if steps := _steps(part, operations, dtype):
                 setattr(parent, name, Tuned(*steps))
+                for weight in part.parameters():
+                    page_out(weight)
             else:
                 visit(part)
 
