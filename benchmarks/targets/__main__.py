@@ -25,6 +25,7 @@ def parse():
     add("--data", type=Path, help="a folder with the files that docs/performance.md names; without it, only speed")
     add("--count", nargs="+", default=[], metavar="SAMPLE=N", help=f"groups in a sample; by default {COUNTS}")
     add("--views", type=int, choices=range(2, 8), default=7, help="how many views to time")
+    add("--vllm-int8", action="store_true", help="also time vLLM on an int8 copy of the model")
     add("--no-speed", action="store_true")
     add("--output", type=Path, help="a JSON file, rewritten after each result; what else it holds is kept")
     add_vllm_options(parser)
@@ -43,7 +44,7 @@ async def measure(model, options, found, save):
     found |= {"depth": depth or layers, "layers": layers, "default": "int8" if in_int8 else "depth"}
     parts = {}
     if not options.no_speed:
-        parts["speed"] = speed.measure(builds, ways, options.views, options.vllm_python, options.vllm_args)
+        parts["speed"] = speed.measure(builds, ways, options)
     if options.data:
         parts["sameness"] = sameness.measure(builds, ways, options.data, options.counts)
     for part, results in parts.items():
@@ -56,6 +57,7 @@ def table(model, found):
     timings, default, depth = found.get("speed", {}), found["default"], f"depth {found['depth']} of {found['layers']}"
     rows = [
         (f"vLLM, tuned, in {timings.get('vllm', {}).get('dtype', 'floats')}", "vllm", "pairwise", "yes"),
+        *[("vLLM, tuned, in its own int8", "vllm_int8", "pairwise", "no")] * ("vllm_int8" in timings),
         ("`--depth full`, floats", "full", "pairwise", "yes"),
         (f"{depth}, floats" + " (default)" * (default == "depth"), "depth", "pairwise", "no"),
         (f"{depth}, `int8`" + " (default)" * (default == "int8"), "int8", "pairwise", "no"),

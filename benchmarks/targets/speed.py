@@ -2,9 +2,12 @@
 
 from contextlib import aclosing
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 
 from benchmarks.judge.rig import Rig, timed
 from benchmarks.judge.sections import REFERENCE
+from benchmarks.judge.workload import Writer
+from benchmarks.targets import w8a8
 from benchmarks.targets.sameness import CRITERIA
 from reward_service.judge.batching import BatchedEngine
 from reward_service.judge.token_judge import TokenJudge
@@ -32,16 +35,25 @@ async def _warm(judge, group):
     await case.compare([(0, 1)], CRITERIA[:2])
 
 
-async def measure(builds, ways, views, vllm_python, vllm_args):
+async def measure(builds, ways, options):
     """One after the other, on the same text: two copies of a judge may not fit in memory."""
     builds.unload()
-    async with Rig(builds.model, vllm_python, vllm_args) as rig:
-        group, judge = rig.fresh(replace(REFERENCE, criteria=0)), await rig.judge("vllm")
-        await _warm(judge, group)
-        yield "vllm", await seconds(judge, group, views) | {"dtype": rig.dtype}
+    group, views = Writer(builds.model).group(replace(REFERENCE, criteria=0)), options.views
+
+    async def on_vllm(model):
+        async with Rig(model, options.vllm_python, options.vllm_args) as rig:
+            judge = await rig.judge("vllm")
+            await _warm(judge, group)
+            return await seconds(judge, group, views) | {"dtype": rig.dtype}
+
+    yield "vllm", await on_vllm(builds.model)
     for name, (depth, int8) in ways.items():
         async with aclosing(BatchedEngine(await builds.engine(depth, int8), timeout=600)) as engine:
             judge = TokenJudge(builds.model, "local", builds.tokenizer, engine)
             await _warm(judge, group)
             yield name, await seconds(judge, group, views)
         del judge, engine  # or the next model would load beside this one
+    if options.vllm_int8:
+        with TemporaryDirectory() as folder:
+            w8a8.write(builds.model, folder)
+            yield "vllm_int8", await on_vllm(folder)

@@ -102,7 +102,8 @@ def test_the_upper_layers_skip_the_rollouts_and_each_lane_has_its_share_of_both(
     assert all(min(seen) > 0.7 * max(seen) for seen in rows[:3])
 
 
-def test_int8_stays_near_the_floats_despite_outliers_and_never_clips():
+def test_int8_stays_near_the_floats_despite_outliers_and_never_clips(monkeypatch):
+    monkeypatch.setattr("reward_service.engines.local.int8.PART", 4 * 256)
     torch.manual_seed(0)
     layer, x = torch.nn.Linear(256, 64).requires_grad_(False), torch.randn(9, 256)
     x[:, 3] *= 50

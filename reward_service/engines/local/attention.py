@@ -44,10 +44,11 @@ class Window:
     def visible(self) -> Tensor:
         """[rows, keys]"""
         rows = torch.arange(self.rows, device=self._first.device)[:, None]
-        on_path: Tensor = torch.logical_and(rows >= self._first, rows < self._end)
+        on_path = torch.logical_and(rows >= self._first, rows < self._end)
         if not self._rule.reach:
             return on_path
-        return on_path & (self._positions > upload(self._block.positions, rows.device)[:, None] - self._rule.reach)
+        own = upload(self._block.positions, rows.device)[:, None]
+        return torch.logical_and(on_path, self._positions > own - self._rule.reach)
 
     def gather(self, pool: Tensor) -> Tensor:
         """[2, kv heads, keys, head size]"""

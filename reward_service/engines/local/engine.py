@@ -78,7 +78,9 @@ class LocalEngine:
             return model
 
         model = prepared()
-        expected, exact = cls.plain(model)._probe(), model.dtype == torch.float32 and not int8
+        expected = cls.plain(model)._probe()
+        # A quantised checkpoint's kernels may round to bfloat16, whatever type they are given.
+        exact = model.dtype == torch.float32 and not (int8 or getattr(model, "is_quantized", False))
 
         def checked(make: Callable[[], TreeForward | ForkingForward], name: str) -> LocalEngine | None:
             try:
