@@ -6,15 +6,16 @@ import socket
 import sys
 import threading
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import asdict
 
 import structlog
 import uvicorn
 from fastapi import FastAPI
 
-from .api.access import create_token_file, is_loopback
+from .api.access import Access
 from .api.application import create_api
+from .api.link import dashboard_link
 from .errors import StartupError
 from .judge.base import Judge
 from .judge.check import open_checked
@@ -32,7 +33,7 @@ log = structlog.get_logger()
 @asynccontextmanager
 async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncIterator[FastAPI]:
     """The service as an ASGI app. A `judge` replaces the one that the settings describe."""
-    token = _token(settings)
+    access = Access.of(settings)
     async with AsyncExitStack() as stack:
         backend = await stack.enter_async_context(open_backend(settings.store))
         host = Host(backend, _fail)
@@ -56,7 +57,7 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
             **asdict(judge.build),
             context_length=judge.context_length,
         )
-        yield create_api(service, token)
+        yield create_api(service, access)
 
 
 async def serve(settings: Settings, judge: Judge | None = None) -> None:
@@ -72,16 +73,10 @@ async def serve(settings: Settings, judge: Judge | None = None) -> None:
                 app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_keep_alive=75
             )
             log.info("serving", host=settings.host, port=settings.port)
+            if not settings.exit_with_parent:  # The program that started it has the output to itself.
+                with suppress(OSError):
+                    print("Dashboard:", dashboard_link(app.state.access, on_terminal=os.isatty(1)), flush=True)
             await uvicorn.Server(config).serve([listener])
-
-
-def _token(settings: Settings) -> str | None:
-    if settings.token_file and not settings.token:
-        create_token_file(settings.token_file)
-    token = settings.read_token()
-    if token is None and not is_loopback(settings.host):
-        raise StartupError(f"{settings.host} is not a loopback address, so it needs a token: set RCRL_TOKEN")
-    return token
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -24,6 +24,14 @@ class StartupError(Exception):
     """The service cannot start as configured. The message names the cause and the remedy."""
 
 
+def needs_token(action: str) -> ServiceError:
+    return ServiceError(
+        "unauthorized",
+        f"{action} needs the service's token. The account that runs the service prints it with `rcrl token`; "
+        "give it as RCRL_TOKEN, or as `Authorization: Bearer ...`",
+    )
+
+
 def unexpected(error: BaseException) -> ServiceError:
     """Log where a bug struck. Its message is left out, because that may quote a rollout."""
     where = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in traceback.extract_tb(error.__traceback__)]

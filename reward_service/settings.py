@@ -19,7 +19,7 @@ class Settings(BaseSettings, JudgeConfig):
     port: int = Field(8000, ge=1, le=65535, description="The port to listen on.")
     store: str = Field("rcrl.db", description="A SQLite file, or a redis:// URL.")
     token: SecretStr | None = None
-    token_file: Path | None = Field(None, description="Holds the token. If it is missing, a random one is written.")
+    token_file: Path | None = Field(None, description="Holds a token for every route. If missing, it is written.")
     skip_judge_check: bool = Field(False, description="Serve a judge even if it fails the start-up check.")
     max_queued_groups: int = Field(2048, ge=1, description="Beyond this many groups in flight, requests get 429.")
     disconnect_grace: float = Field(60, ge=0, description="Seconds that work goes on with no client waiting for it.")

@@ -1,4 +1,7 @@
+import atexit
 import os
+import shutil
+import tempfile
 
 import pytest
 
@@ -7,6 +10,8 @@ from tests.processes import SMALL_MODEL, FakeEngineServer, RedisServer, Service
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 for name in [name for name in os.environ if name.startswith("RCRL_") and not name.startswith("RCRL_TEST_")]:
     del os.environ[name]
+os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="rcrl-state-")  # where services keep their owner's token
+atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 
 
 @pytest.fixture(scope="session")

@@ -45,12 +45,15 @@ class Api(httpx.AsyncClient):
 
 @asynccontextmanager
 async def running(store, judge=None, **settings):
+    """Its client has the token that the service made, but not one that `settings` give."""
     judge = judge or FakeJudge()
     async with (
         open_app(Settings(store=str(store), **settings), judge) as app,
         Api(transport=httpx.ASGITransport(app), base_url="http://localhost:8000") as api,
     ):
         api.judge, api.app = judge, app
+        if not app.state.access.given:
+            api.headers["Authorization"] = f"Bearer {app.state.access.token}"
         yield api
 
 

@@ -41,8 +41,9 @@ CHUNKS_IN_FLIGHT = 4
 class AsyncClient:
     """A client of one rcrl service.
 
-    `url` and `token` default to `RCRL_URL` and `RCRL_TOKEN` (or the file `RCRL_TOKEN_FILE`). `timeout` is how many
-    seconds one reply may take. `patience` is how many seconds of failures are retried, from the last progress.
+    `url` and `token` default to `RCRL_URL` and `RCRL_TOKEN` (or the file `RCRL_TOKEN_FILE`). A service that this
+    account started without a token needs none. `timeout` is how many seconds one reply may take. `patience` is how
+    many seconds of failures are retried, from the last progress.
     """
 
     def __init__(

@@ -1,21 +1,20 @@
 """HTTP to the service: one attempt, and the policy for more."""
 
-import os
 import random
 import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
 from pydantic import ValidationError
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
-from .errors import AccessDenied, InvalidRequest, RcrlError, ReplyTimeout, Unavailable, error_for
+from .errors import InvalidRequest, RcrlError, ReplyTimeout, Unavailable, error_for
 from .schemas import Failure
+from .tokens import Challenge, given_token, owner_token
 
 T = TypeVar("T")
 
@@ -33,9 +32,7 @@ class Connection:
     def __init__(
         self, url: str, token: str | None, timeout: float, patience: float, transport: httpx.AsyncBaseTransport | None
     ) -> None:
-        token = (token or _token_from_environment()).strip()
-        if not (token.isascii() and token.isprintable()):
-            raise AccessDenied("the token must be printable ASCII", "unauthorized")
+        token = given_token(token)
         self._timeout = timeout
         self._patience = patience
         self._last_progress = 0.0
@@ -54,10 +51,12 @@ class Connection:
         where = self._http.base_url.netloc.decode()
         try:
             response = await self._http.request(method, path, content=body, params=query)
+            if response.status_code == 401 and (as_owner := _as_owner(response)):
+                response = await self._http.send(as_owner)
         except httpx.ReadTimeout:
             message = f"no reply from {where} in {self._timeout:g} s; raise `timeout` if the judge is that slow"
             raise ReplyTimeout(message, "reply_timeout") from None
-        except httpx.RequestError as error:
+        except (httpx.RequestError, httpx.InvalidURL) as error:
             raise Unavailable(f"cannot reach the service at {where}: {error!r}", "unreachable") from None
         if not response.is_success:
             raise _error(response)
@@ -88,6 +87,19 @@ class Connection:
             retry=retry_if_exception_type(Unavailable), wait=_pause, stop=exhausted, retry_error_callback=give_up
         )
         return await retrying(attempt)
+
+
+def _as_owner(refusal: httpx.Response) -> httpx.Request | None:
+    """The request again, with the key that a service of this account's would take."""
+    request, challenge = refusal.request, Challenge.parse(refusal.headers.get("WWW-Authenticate", ""))
+    if not challenge or "Authorization" in request.headers or not (token := owner_token()):
+        return None
+    if request.url.host not in (challenge.host, "localhost") or (request.url.port or 80) != challenge.port:
+        return None
+    # To the address itself: `localhost` has two, and another account may listen on the other.
+    url = request.url.copy_with(host=challenge.host)
+    headers = [*request.headers.items(), ("Authorization", f"Bearer {challenge.key(token)}")]
+    return httpx.Request(request.method, url, headers=headers, content=request.content, extensions=request.extensions)
 
 
 def _address(url: str) -> httpx.URL:
@@ -126,13 +138,3 @@ def _seconds(retry_after: str) -> float | None:
     with suppress(ValueError):
         return parsedate_to_datetime(retry_after).timestamp() - time.time()
     return None
-
-
-def _token_from_environment() -> str:
-    if token := os.environ.get("RCRL_TOKEN"):
-        return token
-    path = os.environ.get("RCRL_TOKEN_FILE")
-    try:
-        return Path(path).read_text("utf-8-sig") if path else ""
-    except OSError as error:
-        raise AccessDenied(f"RCRL_TOKEN_FILE: {error}", "unauthorized") from None

@@ -1,21 +1,80 @@
 """Who may call the service."""
 
-import os
+import re
 import secrets
-import tempfile
-from contextlib import suppress
+from dataclasses import dataclass, field
 from hashlib import sha256
 from hmac import compare_digest
 from ipaddress import ip_address
-from pathlib import Path
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
+from fastapi import Depends, Request
 from starlette.datastructures import Headers
 
-from ..errors import ServiceError, StartupError
+from rcrl_client.tokens import Challenge
+
+from ..errors import ServiceError, StartupError, needs_token
+from ..settings import Settings
+from .token_file import create_token_file, keep_owner_token
 
 # Health checks, and pages that hold no data.
-_OPEN_PATHS = {"/healthz", "/readyz", "/", "/docs", "/openapi.json"}
+_ALWAYS_OPEN = re.compile(r"/(healthz|readyz|docs|openapi\.json|static/.*)?")
+# Under /runs/, all that a training needs from its start. Those that write ask `HasToken` before they change a run.
+_OPEN_FOR_TRAINING = re.compile(r"(GET|PUT) /runs/[^/]*|GET /runs/[^/]+/(history|stage)|POST /runs/[^/]+/rewind")
+
+
+@dataclass(frozen=True)
+class Access:
+    token: str = field(repr=False)
+    given: bool  # A token that the user gave guards everything; the service's own, stored text and changes to runs.
+    challenge: Challenge
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        if settings.token_file and not settings.token:
+            try:
+                create_token_file(settings.token_file)
+            except OSError as error:
+                raise StartupError(f"cannot write the token file: {error}") from None
+        token = settings.read_token()
+        if token is None and not is_loopback(settings.host):
+            raise StartupError(f"{settings.host} is not a loopback address, so it needs a token: set RCRL_TOKEN")
+        challenge = Challenge(_reached_at(settings.host), settings.port, secrets.token_hex(16))
+        return cls(token or keep_owner_token(), token is not None, challenge)
+
+    @property
+    def key(self) -> str:
+        """As good as the token, until this process ends."""
+        return self.challenge.key(self.token)
+
+    def check(self, method: str, path: str, headers: Headers) -> bool:
+        """Refuse the request, or return whether it has the token."""
+        has_token = self._is_in(headers)
+        if self.given:
+            if not has_token and not _ALWAYS_OPEN.fullmatch(path):
+                message = "send the service's token as `Authorization: Bearer ...` (RCRL_TOKEN)"
+                raise ServiceError("unauthorized", message)
+            return has_token
+        _check_local(headers)
+        if not has_token and path.startswith("/runs/") and not _OPEN_FOR_TRAINING.fullmatch(f"{method} {path}"):
+            raise needs_token("reading stored text, or erasing or changing a run,")
+        return has_token
+
+    def _is_in(self, headers: Headers) -> bool:
+        scheme, _, sent = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            return False
+        # Digests have one length, so the comparison does not reveal the token's either.
+        found = sha256(sent.strip().encode()).digest()
+        return any(compare_digest(found, sha256(secret.encode()).digest()) for secret in (self.token, self.key))
+
+
+async def _has_token(request: Request) -> bool:
+    return bool(request.scope["has_token"])
+
+
+HasToken = Annotated[bool, Depends(_has_token)]
 
 
 def is_loopback(host: str) -> bool:
@@ -25,40 +84,22 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def check_access(token: str | None, path: str, headers: Headers) -> None:
-    if token is None:
-        _check_local(headers)
-    elif path not in _OPEN_PATHS and not path.startswith("/static/"):
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        # Digests have one length, so the comparison does not reveal the token's either.
-        matches = compare_digest(sha256(given.strip().encode()).digest(), sha256(token.encode()).digest())
-        if scheme.lower() != "bearer" or not matches:
-            raise ServiceError("unauthorized", "send the service's token as `Authorization: Bearer ...` (RCRL_TOKEN)")
+def _reached_at(host: str) -> str:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return "127.0.0.1" if is_loopback(host) else host
+    return {4: "127.0.0.1", 6: "::1"}[address.version] if address.is_unspecified else str(address)
 
 
 def _check_local(headers: Headers) -> None:
-    """With no token, a web page could otherwise reach the service, directly or by pointing its own name at it."""
+    """Where scoring is open, a web page could otherwise reach it, directly or by pointing its own name at it."""
     host = headers.get("host", "").lower()
     try:
         local = is_loopback(urlsplit(f"//{host}").hostname or "")
     except ValueError:
         local = False
     if not local:
-        raise ServiceError("forbidden", "Host: with no token, only localhost is served; set RCRL_TOKEN for other names")
+        raise ServiceError("forbidden", "Host: only localhost is served; start the service with RCRL_TOKEN for others")
     if headers.get("origin", f"http://{host}").lower() != f"http://{host}":
-        raise ServiceError("forbidden", "Origin: with no token, other sites' pages may not call the service")
-
-
-def create_token_file(path: Path) -> None:
-    """Write a random token unless one is there. Replicas that start together end up with the same one."""
-    if path.exists():
-        return
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
-            draft.write(secrets.token_urlsafe(32))
-            draft.flush()
-            os.fsync(draft.fileno())
-            os.link(draft.name, path)
-    except OSError as error:
-        raise StartupError(f"cannot write the token file: {error}") from None
+        raise ServiceError("forbidden", "Origin: other sites' pages may not call the service")

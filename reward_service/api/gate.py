@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..errors import ServiceError, unexpected
-from .access import check_access
+from .access import Access
 from .metrics import Metrics
 from .replies import reply
 
@@ -19,9 +19,10 @@ log = structlog.get_logger()
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, token: str | None, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, access: Access, metrics: Metrics) -> None:
         self._app = app
-        self._token = token
+        self._access = access
+        self._challenge = b"www-authenticate", b"Bearer" if access.given else str(access.challenge).encode()
         self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,10 +39,12 @@ class Gate:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+                if status == 401:
+                    message["headers"].append(self._challenge)
             await send(message)
 
         try:
-            check_access(self._token, scope["path"], headers)
+            scope["has_token"] = self._access.check(scope["method"], scope["path"], headers)
             await self._app(scope, receive, tagged)
         except Exception as error:
             failure = error if isinstance(error, ServiceError) else unexpected(error)

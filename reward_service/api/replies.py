@@ -10,7 +10,7 @@ from rcrl_client.schemas import STATUS, Failure, explain
 
 from ..errors import ServiceError
 
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_HEADERS = {429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
 def reply(error: ServiceError) -> Response:

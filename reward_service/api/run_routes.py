@@ -17,6 +17,7 @@ from rcrl_client.schemas import (
 )
 
 from ..runs.runs import Runs
+from .access import HasToken
 from .body import LimitedRoute
 from .replies import documented
 
@@ -31,9 +32,9 @@ def run_routes(runs: Runs) -> APIRouter:
         return await runs.all()
 
     @router.put("/{run}", responses=documented(409))
-    async def put_run(run: Name, settings: RunSettings) -> Run:
+    async def put_run(run: Name, settings: RunSettings, has_token: HasToken) -> Run:
         """Create a run, or confirm that it has these settings."""
-        return await runs.put(run, settings)
+        return await runs.put(run, settings, has_token=has_token)
 
     @router.patch("/{run}", responses=documented(409))
     async def amend_run(run: Name, amendment: Amendment) -> Run:
@@ -55,9 +56,9 @@ def run_routes(runs: Runs) -> APIRouter:
         return await runs.steer(run, order)
 
     @router.post("/{run}/rewind")
-    async def rewind(run: Name, resume: Rewind) -> Run:
+    async def rewind(run: Name, resume: Rewind, has_token: HasToken) -> Run:
         """Resume from a checkpoint: set the group count to its step, and forget later boundaries and history."""
-        return await runs.rewind(run, resume.step)
+        return await runs.rewind(run, resume.step, has_token=has_token)
 
     @router.get("/{run}/history")
     async def get_history(

@@ -1,5 +1,7 @@
 """`rcrl serve` and `rcrl token`."""
 
+from rcrl_client.tokens import owner_token, owner_token_file
+
 from ..errors import StartupError
 from ..settings import Settings
 from .options import ALL_OPTIONS, with_settings
@@ -22,7 +24,7 @@ def serve(settings: Settings) -> None:
 @with_settings("token_file")
 def token(settings: Settings) -> None:
     """Print the service's token."""
-    found = settings.read_token()
+    found = settings.read_token() or owner_token()
     if found is None:
-        raise StartupError("there is no token: neither RCRL_TOKEN nor RCRL_TOKEN_FILE is set")
+        raise StartupError(f"there is no token in {owner_token_file()}; `rcrl serve` writes it when it starts")
     print(found)

@@ -17,7 +17,7 @@ from rcrl_client.schemas import (
 
 from ..curriculum.plan import Plan
 from ..curriculum.weights import at_stage
-from ..errors import ServiceError
+from ..errors import ServiceError, needs_token
 from ..monitoring import history, kept
 from ..store.backend import TABLES, Backend
 from ..store.transaction import Store
@@ -40,7 +40,7 @@ class Runs:
         found = [await self.store.read(name) for name in sorted({DEFAULT_RUN, *await self.store.backend.names()})]
         return [self._describe(run) for run in found if run.stored or run.name == DEFAULT_RUN]
 
-    async def put(self, name: str, settings: RunSettings) -> Run:
+    async def put(self, name: str, settings: RunSettings, *, has_token: bool) -> Run:
         async def put(run: RunTransaction) -> Run:
             # Leaving `keep_rollouts` out must not turn the keeping of text back on.
             keeping = {"keep_rollouts": run.record.plan.settings.keep_rollouts} if run.stored else {}
@@ -64,6 +64,8 @@ class Runs:
             else:
                 run.record = wanted
                 run.changes.cleared.update(TABLES)
+            if run.stored and not has_token:
+                raise needs_token(f"run {name!r} exists with other settings, and changing them")
             run.save()
             return self._describe(run)
 
@@ -102,9 +104,13 @@ class Runs:
 
         return await self.store.update(name, steer)
 
-    async def rewind(self, name: str, step: int) -> Run:
+    async def rewind(self, name: str, step: int, *, has_token: bool) -> Run:
         async def rewind(run: RunTransaction) -> Run:
             record = run.record
+            if not has_token:
+                if step or record.replies or record.rewinds:
+                    raise needs_token(f"rewinding run {name!r}")
+                return self._describe(run)  # It has not begun, so there is nothing to forget.
             if step and record.plan.settings.pacing == "adaptive" and record.boundaries.frontier < 0:
                 message = f"run {name!r} paces itself and has not trained, so its stage at step {step} is unknown"
                 raise ServiceError("run_state_lost", f"{message}. Restore the run, or start another")

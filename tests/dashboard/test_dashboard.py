@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rcrl_client import Client
+from tests.faults.conftest import instant_service
 
 HTML = '<img src=x onerror="window.ran=1"><b>bold</b>'
 LINK = '<a href="/x">a&amp;b</a>'
@@ -137,3 +138,13 @@ def test_required_scores_and_amendments_are_shown(page, service, client):
     expect(page.locator("#summary")).to_contain_text(f"Amended at step 1: Changed kind from 'is kidn' to '{HTML}'")
     expect(page.locator("#weights .weight").first).to_have_text("testsmust")
     expect(page.locator(".annotation-text").first).to_contain_text("kind")
+
+
+def test_the_printed_link_opens_the_dashboard_and_leaves_no_key_behind(page, tmp_path):
+    with instant_service(tmp_path) as service, service.client() as client:
+        client.score_group("Tell a story.", ["kept words", "good"], 0)
+        urls = []
+        page.on("request", lambda request: urls.append(request.url))
+        page.goto(service.log.read_text().partition("Dashboard: ")[2].split()[0])
+        expect(page.locator("#group")).to_contain_text("kept words")
+        assert not any("key=" in url for url in (page.url, *urls))

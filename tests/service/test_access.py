@@ -41,7 +41,7 @@ async def test_the_token_guards_every_route_with_data(tmp_path):
         ({"Origin": "null"}, 403),
     ],
 )
-async def test_with_no_token_only_local_callers_are_served(api, headers, status):
+async def test_with_no_token_given_only_local_callers_are_served(api, headers, status):
     assert (await api.post("/score_group", json=GROUP, headers=headers)).status_code == status
 
 
@@ -90,7 +90,8 @@ def test_logs_are_json_with_request_ids_and_hold_no_secret(service):
     assert "private words" not in replies[1].text
     wait_until(lambda: service.log.read_text().count("trace-2") == 2)
     log = service.log.read_text()
-    logged = {line.get("request_id"): line for line in map(json.loads, log.splitlines())}
+    lines = [line for line in log.splitlines() if line != f"Dashboard: {service.url}/"]  # That is standard output.
+    logged = {line.get("request_id"): line for line in map(json.loads, lines)}
     assert [logged[reply.headers["x-request-id"]]["status"] for reply in replies] == [200, 422, 404]
     assert "An engine server failed" in log
     assert not any(secret in log for secret in ("private words", service.token, "a b"))

@@ -9,6 +9,14 @@ export const token = {
   forget: () => sessionStorage.removeItem(TOKEN),
 };
 
+// The link that `rcrl serve` prints ends in `#key=...`. It is taken out of the address bar and the tab's history.
+export function takeKeyFromLink() {
+  const key = location.hash.match(/^#key=(\w+)$/)?.[1];
+  if (!key) return;
+  token.set(key);
+  history.replaceState(null, "", location.pathname);
+}
+
 // A failure throws an Error, with `status` if the service answered. Paths are relative, to work under a proxy's prefix.
 export async function get(...parts) {
   const headers = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};

@@ -1,6 +1,6 @@
 // Fetch, draw, and do it again every few seconds.
 
-import { get, nullIfGone, token } from "./api.js";
+import { get, nullIfGone, takeKeyFromLink, token } from "./api.js";
 import { drawProgress, drawSigns } from "./charts.js";
 import { byId, explain } from "./dom.js";
 import { drawGroup, loadGroup, watchGroupChoice } from "./group.js";
@@ -55,6 +55,7 @@ function askForToken() {
 }
 
 async function refresh() {
+  takeKeyFromLink();
   clearTimeout(timer);
   const turn = ++latest;
   try {
