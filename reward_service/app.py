@@ -16,6 +16,7 @@ from fastapi import FastAPI
 from .api.access import Access
 from .api.application import create_api
 from .api.link import dashboard_link
+from .api.token_file import create_token_file
 from .errors import StartupError
 from .judge.base import Judge
 from .judge.check import open_checked
@@ -33,7 +34,7 @@ log = structlog.get_logger()
 @asynccontextmanager
 async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncIterator[FastAPI]:
     """The service as an ASGI app. A `judge` replaces the one that the settings describe."""
-    access = Access.of(settings)
+    access = Access.of(_given_token(settings), settings.host, settings.port)
     async with AsyncExitStack() as stack:
         backend = await stack.enter_async_context(open_backend(settings.store))
         host = Host(backend, _fail)
@@ -77,6 +78,15 @@ async def serve(settings: Settings, judge: Judge | None = None) -> None:
                 with suppress(OSError):
                     print("Dashboard:", dashboard_link(app.state.access, on_terminal=os.isatty(1)), flush=True)
             await uvicorn.Server(config).serve([listener])
+
+
+def _given_token(settings: Settings) -> str | None:
+    if settings.token_file and not settings.token:
+        try:
+            create_token_file(settings.token_file)
+        except OSError as error:
+            raise StartupError(f"cannot write the token file: {error}") from None
+    return settings.read_token()
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -15,8 +15,7 @@ from starlette.datastructures import Headers
 from rcrl_client.tokens import Challenge
 
 from ..errors import ServiceError, StartupError, needs_token
-from ..settings import Settings
-from .token_file import create_token_file, keep_owner_token
+from .token_file import keep_owner_token
 
 # Health checks, and pages that hold no data.
 _ALWAYS_OPEN = re.compile(r"/(healthz|readyz|docs|openapi\.json|static/.*)?")
@@ -31,16 +30,11 @@ class Access:
     challenge: Challenge
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
-        if settings.token_file and not settings.token:
-            try:
-                create_token_file(settings.token_file)
-            except OSError as error:
-                raise StartupError(f"cannot write the token file: {error}") from None
-        token = settings.read_token()
-        if token is None and not is_loopback(settings.host):
-            raise StartupError(f"{settings.host} is not a loopback address, so it needs a token: set RCRL_TOKEN")
-        challenge = Challenge(_reached_at(settings.host), settings.port, secrets.token_hex(16))
+    def of(cls, token: str | None, host: str, port: int) -> Self:
+        """`token` is the one that the user gave, if any."""
+        if token is None and not is_loopback(host):
+            raise StartupError(f"{host} is not a loopback address, so it needs a token: set RCRL_TOKEN")
+        challenge = Challenge(_reached_at(host), port, secrets.token_hex(16))
         return cls(token or keep_owner_token(), token is not None, challenge)
 
     @property
