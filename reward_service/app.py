@@ -49,6 +49,7 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
             Runs(backend, JudgeIdentity(model=judge.model, layout=judge.layout, **asdict(judge.build))),
             max_queued=settings.max_queued_groups,
             grace=settings.disconnect_grace,
+            servers=len(settings.engine_urls),
         )
         stack.push_async_callback(service.in_flight.aclose)
         log.info(

@@ -18,6 +18,7 @@ from rcrl_client.schemas import explain
 
 from .curriculum.plan import Plan
 from .curriculum.step_criteria import criteria_at
+from .engines.kept import one_group
 from .errors import ServiceError, StartupError
 from .judge.base import Judge
 from .judge.check import open_checked
@@ -41,7 +42,7 @@ class LocalScorer:
     def __init__(self, model: str | None = None, *, judge: Judge | None = None, patience: float = 120, **options: Any):
         settings = _settings(options | {"model": model} if model else options)
         self._patience = patience
-        self._queue = JudgeQueue()
+        self._queue = JudgeQueue(len(settings.engine_urls))
         # The judge lives on a loop of its own, so that a caller's loop is neither needed nor in the way.
         opened: Future[tuple[Judge, asyncio.AbstractEventLoop]] = Future()
         closing: Future[None] = Future()
@@ -120,7 +121,8 @@ class LocalScorer:
             _refuse_run_fields(group.model_dump(include=_NEED_A_RUN, exclude_defaults=True))
             criteria = criteria_at(plan, group.criteria, group.step)
             async with self._queue.turn(len(group.model_dump_json())):
-                return (await retrying(score_group, self.judge, group, criteria, plan.settings)).result
+                with one_group():
+                    return (await retrying(score_group, self.judge, group, criteria, plan.settings)).result
         except ValidationError as error:
             return InvalidRequest(explain(error), "invalid_request")
         except ServiceError as error:

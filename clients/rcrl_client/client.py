@@ -5,6 +5,7 @@ import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -35,7 +36,9 @@ Text = str | Sequence[Any]
 
 CHUNK_GROUPS = 16
 CHUNK_BYTES = 2 * 2**20
-CHUNKS_IN_FLIGHT = 4
+# Enough to keep eight judge servers busy, and less than a service holds at once.
+GROUPS_IN_FLIGHT = 64
+BYTES_IN_FLIGHT = 96 * 2**20
 
 
 class AsyncClient:
@@ -87,16 +90,16 @@ class AsyncClient:
                 except InvalidRequest as error:
                     outcomes[position] = error
 
-        chunks = _chunks(bodies())
-
-        async def work() -> None:
-            for chunk in chunks:
-                await self._score_chunk(chunk, outcomes)
-
+        sending: dict[asyncio.Task[None], list[int]] = {}  # each chunk's groups, by size
         try:
             async with asyncio.TaskGroup() as workers:
-                for _ in range(CHUNKS_IN_FLIGHT):
-                    workers.create_task(work())
+                for chunk in _chunks(bodies()):
+                    sizes = [len(body) for body in chunk.values()]
+                    while sending and _too_much([*sizes, *chain(*sending.values())]):
+                        for task in (await asyncio.wait(sending, return_when=asyncio.FIRST_COMPLETED))[0]:
+                            del sending[task]
+                    sending[workers.create_task(self._score_chunk(chunk, outcomes))] = sizes
+                    await asyncio.sleep(0)  # It goes on its way while the next is encoded.
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         return [outcomes[position] for position in range(len(groups))]
@@ -227,6 +230,10 @@ def _encode(group: Group | Mapping[str, Any]) -> bytes:
 
 def _run_path(name: str) -> str:
     return f"/runs/{_checked(RunName, name, 'run name: ')}"
+
+
+def _too_much(sizes: Sequence[int]) -> bool:
+    return len(sizes) > GROUPS_IN_FLIGHT or sum(sizes) > BYTES_IN_FLIGHT
 
 
 def _chunks(bodies: Iterator[tuple[int, bytes]]) -> Iterator[dict[int, bytes]]:

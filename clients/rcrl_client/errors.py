@@ -37,6 +37,10 @@ class Unavailable(RcrlError):
     """The service, its judge or its store stayed down for longer than the client's patience."""
 
 
+class QuotaExhausted(RcrlError):
+    """The judge's provider wants payment, or its quota is spent. It is not retried."""
+
+
 class ReplyTimeout(RcrlError):
     """The service took the request and did not reply in time. It is not retried."""
 
@@ -47,6 +51,7 @@ class TrainingStopped(RcrlError):
 
 _BY_STATUS: dict[int, type[RcrlError]] = {
     401: AccessDenied,
+    402: QuotaExhausted,
     403: AccessDenied,
     404: NotFound,
     408: Unavailable,
@@ -59,4 +64,4 @@ _BY_STATUS: dict[int, type[RcrlError]] = {
 def error_for(code: str, message: str, status: int | None = None, retry_after: float | None = None) -> RcrlError:
     status = status or STATUS.get(code, 500)
     kind = _BY_STATUS.get(status, Unavailable if status >= 500 else InvalidRequest)
-    return (ContentRefused if code == "rollout_too_long" else kind)(message, code, retry_after)
+    return (ContentRefused if code in ("rollout_too_long", "judge_refused") else kind)(message, code, retry_after)

@@ -30,7 +30,7 @@ def score_routes(service: RewardService) -> APIRouter:
             scoring.cancel()
             leaving.cancel()
 
-    @router.post("/score_group", responses=documented(404, 409, 503))
+    @router.post("/score_group", responses=documented(402, 404, 409, 503))
     async def score_group(group: Group, request: Request) -> Result:
         """One reward for each rollout of a group."""
         [outcome] = await while_connected(request, [group])

@@ -102,7 +102,7 @@ async def _measure(settings: Settings, pairs: Sequence["Pair"], limit: int | Non
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from ..engines.server import all_or_none
+    from ..engines.asking import all_or_none
     from ..judge import audit
     from ..judge.loading import open_judge
 

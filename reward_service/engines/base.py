@@ -1,6 +1,6 @@
 """The one primitive of the token engines: prompts that share prefixes in, label log-probabilities out."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,6 +18,23 @@ class EngineError(Exception):
 
 class DeviceLost(EngineError):
     """Only a new process can use the device again."""
+
+
+class QuotaExhausted(EngineError):
+    """The account has nothing left to spend, so trying again soon would not help."""
+
+
+class BadReply(EngineError):
+    """One request got no verdict. The server may be well, and another try may get one."""
+
+
+class Unanswerable(Exception):
+    """One question stayed without a verdict while the server answered others. Both fields are questions' positions."""
+
+    def __init__(self, cause: str, question: int, answered: Collection[int]) -> None:
+        super().__init__(cause)
+        self.question = question
+        self.answered = answered
 
 
 @dataclass(frozen=True)

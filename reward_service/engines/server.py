@@ -1,18 +1,22 @@
-"""HTTP to one model server: bounded concurrency, short retries, and errors that hold no text or key."""
+"""HTTP to one model server: its pace, short retries, and errors that hold no text or key."""
 
 import asyncio
+import math
 import re
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import httpx
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, stop_after_attempt
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 
-from .base import EngineError
+from .base import BadReply, EngineError
+from .complaints import RateLimited, Refused, Transient, complaint, status_in_body
+from .pace import Pace
+from .slots import Slots
 
 T = TypeVar("T")
-Item = TypeVar("Item")
 Json = dict[str, Any]
 
 _BACKOFF = (0.2, 0.5, 1.0)
@@ -20,31 +24,23 @@ _LONGEST_RETRY_AFTER = 10.0
 _CONNECT_TIMEOUT = 10.0
 # A request may wait this many timeouts while the server keeps answering others.
 _QUEUE_PATIENCE = 10
+# Seconds of nothing but 429 that are waited out, as most limits are by the minute. Less if each asks for no wait.
+_LIMIT_PATIENCE, _BRIEF = 90.0, 2.0
 
 
 class Hung(EngineError):
     """The server takes requests and answers none."""
 
 
-class Refused(EngineError):
-    """The server will not take this request. `body` may quote the prompt, so it stays out of the message."""
-
-    def __init__(self, message: str, status: int, body: str) -> None:
-        super().__init__(message)
-        self.status = status
-        self.body = body
-
-
-class _Transient(EngineError):
-    def __init__(self, message: str, retry_after: str = "") -> None:
-        super().__init__(message)
-        self.retry_after = min(float(retry_after) if retry_after.isdecimal() else 0, _LONGEST_RETRY_AFTER)
+def _is_transient(error: BaseException) -> bool:
+    return isinstance(error, Transient) and not isinstance(error, RateLimited)
 
 
 def _pause(state: RetryCallState) -> float:
     error = state.outcome and state.outcome.exception()
+    assert isinstance(error, Transient)
     backoff = _BACKOFF[min(state.attempt_number, len(_BACKOFF)) - 1]
-    return max(backoff, error.retry_after if isinstance(error, _Transient) else 0)
+    return max(backoff, min(error.wait or 0, _LONGEST_RETRY_AFTER))
 
 
 class Server:
@@ -53,7 +49,7 @@ class Server:
         self.name = f"{address.scheme}://{address.netloc.decode()}"
         self.address = f"{self.name}{address.path.rstrip('/') or '/v1'}"  # errors use the name: a path can hold a key
         self._timeout = timeout
-        self._last_answer = 0.0
+        self._last_answer = self._last_limited = -math.inf
         key = (key or "").strip()
         if not re.fullmatch(r"[!-~]*", key):
             raise EngineError("RCRL_ENGINE_KEY may hold only visible ASCII characters.")
@@ -67,8 +63,8 @@ class Server:
             "trust_env": address.host not in ("localhost", "127.0.0.1", "::1"),  # a proxy cannot reach our loopback
             "verify": httpx.create_ssl_context(),
         }
-        self._concurrency = concurrency
-        self._slots = asyncio.Semaphore(concurrency)
+        self.slots = Slots(concurrency)
+        self._pace, self._gate = Pace(), Slots(1)
         # A client for each slot, because httpx's pool takes time quadratic in its connections on every request.
         self._clients = [httpx.AsyncClient(**self._options)]
         self._idle: list[httpx.AsyncClient] = []
@@ -89,18 +85,6 @@ class Server:
         self._last_answer = time.monotonic()
         return reply
 
-    async def each(self, items: Sequence[Item], call: Callable[[Item], Awaitable[T]]) -> list[T]:
-        """Call for each item in order, as slots come free. So only the requests in flight take memory."""
-        waiting, results = enumerate(items), {}
-
-        async def work() -> None:
-            for index, item in waiting:
-                async with self._slots:
-                    results[index] = await call(item)
-
-        await all_or_none(work() for _ in range(min(self._concurrency, len(items))))
-        return [results[index] for index in range(len(items))]
-
     async def watch(self, work: Awaitable[T]) -> T:
         """Await `work` for as long as the server keeps answering someone: a long queue is no hang."""
         task, start = asyncio.ensure_future(work), time.monotonic()
@@ -109,7 +93,8 @@ class Server:
                 await asyncio.wait([task], timeout=left)
                 if task.done():
                     return task.result()
-            raise Hung(f"{self.name} answered nothing for {self._timeout:g} s (--engine-timeout).")
+            but = " but HTTP 429" if self._last_limited > max(start, self._last_answer) else ""
+            raise Hung(f"{self.name} answered nothing{but} for {self._timeout:g} s (--engine-timeout).")
         finally:
             task.cancel()
 
@@ -126,39 +111,56 @@ class Server:
 
     async def _send(self, client: httpx.AsyncClient, method: str, path: str, **request: Any) -> Json:
         retrying = AsyncRetrying(
-            retry=retry_if_exception_type(_Transient),
+            retry=retry_if_exception(_is_transient),
             stop=stop_after_attempt(len(_BACKOFF) + 1),
             wait=_pause,
             reraise=True,
         )
-        return self._read(await retrying(self._request, client, method, path, request))
+        return await retrying(self._within_limit, client, method, path, request)
 
-    async def _request(self, client: httpx.AsyncClient, method: str, path: str, request: Json) -> httpx.Response:
+    async def _within_limit(self, client: httpx.AsyncClient, method: str, path: str, request: Json) -> Json:
+        """A rate limit is no failure for as long as the server answers someone."""
+        first_refusal = math.inf
+        while True:
+            if method == "POST":
+                await self._await_turn()
+            try:
+                return await self._request(client, method, path, request)
+            except Transient as error:
+                now, wait = time.monotonic(), 1.0 if error.wait is None else error.wait
+                # Proxies also say 503 of a limit, and Anthropic 529.
+                busy = error.status in (503, 529) and now - self._last_answer < _BRIEF
+                if not (busy or isinstance(error, RateLimited)):
+                    raise
+                first_refusal, wait = min(first_refusal, now), min(wait, _LONGEST_RETRY_AFTER) if busy else wait
+                if now - max(first_refusal, self._last_answer) > (_LIMIT_PATIENCE if wait >= 1 else _BRIEF):
+                    raise
+                self._last_limited = now
+                self._pace.refused(now, wait)
+            await asyncio.sleep(max(wait, _BACKOFF[0]))
+
+    async def _await_turn(self) -> None:
+        async with self._gate.slot():
+            while delay := self._pace.delay(time.monotonic()):
+                await asyncio.sleep(delay)
+
+    async def _request(self, client: httpx.AsyncClient, method: str, path: str, request: Json) -> Json:
         try:
             response = await client.request(method, path, **request)
         except httpx.TimeoutException as error:
             raise EngineError(f"{self.name} did not answer in time ({type(error).__name__}).") from None
         except httpx.HTTPError as error:  # its text can quote the URL or a header
-            raise _Transient(f"{self.name} cannot be reached ({type(error).__name__}).") from None
-        if response.status_code >= 500 or response.status_code in (408, 429):
-            raise _Transient(
-                f"{self.name} returned HTTP {response.status_code}.", response.headers.get("retry-after", "")
-            )
-        return response
-
-    def _read(self, response: httpx.Response) -> Json:
+            raise Transient(f"{self.name} cannot be reached ({type(error).__name__}).") from None
         if not response.is_success:
-            hint = {
-                401: " Check RCRL_ENGINE_KEY.",
-                403: " Check RCRL_ENGINE_KEY.",
-                404: " Check --engine-url and --model.",
-            }
-            status = response.status_code
-            raise Refused(f"{self.name} returned HTTP {status}.{hint.get(status, '')}", status, response.text)
-        try:
-            return dict(response.json())
-        except (ValueError, TypeError):
-            raise EngineError(f"{self.name} did not answer with a JSON object. Check --engine-url.") from None
+            raise complaint(self.name, response, response.status_code)
+        reply = None
+        with suppress(ValueError):
+            reply = response.json()
+        if not isinstance(reply, dict):
+            raise BadReply(f"{self.name} did not answer with a JSON object. Check --engine-url.")
+        if status := status_in_body(reply):
+            raise complaint(self.name, response, status)
+        return reply
 
 
 def _parse(url: str) -> httpx.URL:
@@ -169,13 +171,3 @@ def _parse(url: str) -> httpx.URL:
     if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
         raise EngineError("each --engine-url must look like http://HOST:PORT or https://HOST/v1.")
     return address
-
-
-async def all_or_none(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Like `asyncio.gather`, but the first failure cancels the rest."""
-    tasks = [asyncio.create_task(call) for call in calls]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()

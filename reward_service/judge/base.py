@@ -7,6 +7,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from reward_service.errors import ServiceError
+
 from .rollout import Rollout, Task
 
 Floats = NDArray[np.float64]
@@ -34,7 +36,10 @@ class Build:
 
 
 class Case(Protocol):
-    """One task and its rollouts, escaped and known to fit. A failed judge raises `judge_unavailable`."""
+    """One task and its rollouts, escaped and known to fit.
+
+    A failed judge raises `judge_unavailable`. A sound one that will not judge these raises `NoVerdict`.
+    """
 
     @property
     def truncated(self) -> Sequence[int]:
@@ -56,7 +61,10 @@ class Judge(Protocol):
 
     @property
     def layout(self) -> str:
-        """A digest of all that shapes a verdict but the model's name. It is part of a run's fingerprint."""
+        """A digest of all that shapes a verdict but the model's name. It is part of a run's fingerprint.
+
+        Several digests, separated by spaces, are names of the same judge.
+        """
 
     @property
     def build(self) -> Build: ...
@@ -96,3 +104,12 @@ class TooLong(Exception):
     def __init__(self, message: str, rollouts: Sequence[int] = ()) -> None:
         super().__init__(message)
         self.rollouts = rollouts  # positions of those at fault; none if the task is, or if a chat server won't say
+
+
+class NoVerdict(ServiceError):
+    """The judge answers other questions, and however often it is asked gives no verdict on one of these."""
+
+    def __init__(self, cause: str, rollouts: Sequence[int], *, or_task: bool) -> None:
+        super().__init__("judge_refused", f"the judge gives no verdict, though it answers other questions: {cause}")
+        self.rollouts = rollouts  # positions of those that may be the cause
+        self.or_task = or_task

@@ -1,26 +1,24 @@
 """The judge for a chat server, which applies its own template and tokenises for itself."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
+from reward_service.engines.complaints import Overflow
 from reward_service.engines.fleet import Fleet
-from reward_service.engines.openai import ChatEngine, Overflow, Reply
+from reward_service.engines.openai import ChatEngine
 
 from .base import Build, Case, TooLong, Verdicts, View
-from .chat_reply import read_direct, read_reasoned
+from .chat_reply import cut_short, stated
+from .chat_verdicts import GREETING, ChatVerdicts, Reading
 from .escape import Escaper
 from .layout import COMPARE, RATE, Layout, layout_id
 from .readout import Readout, engine_failures, expected_score, log_odds
 from .rollout import Rollout, Task
 from .transcript import escaped, render
 
-T = TypeVar("T")
-
-_ANSWER_TOKENS = 8  # enough for "**Response A**" and the word after it
 _SHORTEST_CUT = 64  # bytes
 _LARGE = 200_000  # characters in a group; its longest verdict is tried alone before many copies of it are sent
 
@@ -29,25 +27,35 @@ class ChatJudge:
     engine = "openai"
     build = Build()
 
-    def __init__(self, chat: ChatEngine, reasoning: bool, max_tokens: int) -> None:
+    def __init__(self, chat: ChatEngine, reasoning: bool) -> None:
         served, greeting = chat.fleet.served, chat.greeting
         self.chat = chat
-        self.reasoning = reasoning
+        self.verdicts = ChatVerdicts(chat, reasoning)
         # A reply that ended by quoting a rollout's own "Verdict: A" would pass for a verdict.
         self.escape = Escaper(("Verdict:", "verdict:") if reasoning else ())
         self.model = served.name
-        self.gives_probabilities = bool(greeting.tokens) and not reasoning
-        self.context_length = served.context_length - max_tokens if served.context_length else None
         self.overhead_tokens = greeting.usage.prompt_tokens if greeting.usage else 0
         weights = (served.root, served.size, greeting.model)
-        self.layout = layout_id(astuple(COMPARE), astuple(RATE), weights, reasoning, bool(greeting.tokens))
+        # A stored run has the id for a first reply with probabilities, or for one without. On a router that is luck.
+        self.layout = " ".join(
+            layout_id(astuple(COMPARE), astuple(RATE), weights, reasoning, probabilities)
+            for probabilities in (True, False)
+        )
 
     @classmethod
-    async def connect(cls, fleet: Fleet, reason_tokens: int | None) -> "ChatJudge":
-        """With `reason_tokens`, the judge reasons for at most that long before each verdict."""
-        reasoning, max_tokens = reason_tokens is not None, reason_tokens or _ANSWER_TOKENS
-        hello = COMPARE.message("Greet me.", ("Hello!", "No."), "is polite", reasoning)
-        return cls(await ChatEngine.connect(fleet, hello, max_tokens, reasoning=reasoning), reasoning, max_tokens)
+    async def connect(cls, fleet: Fleet, reason_tokens: int, *, reasoning: bool) -> "ChatJudge":
+        """A judge that reasons first, or that thinks unasked, does so for at most `reason_tokens`."""
+        hello = COMPARE.message(*GREETING, reasoning)
+        chat = await ChatEngine.connect(fleet, hello, reason_tokens, reasoning=reasoning, cut_short=cut_short)
+        return cls(chat, reasoning)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.verdicts.probabilities
+
+    @property
+    def context_length(self) -> int | None:
+        return self.chat.context_length
 
     async def healthy(self) -> bool:
         return await self.chat.fleet.healthy()
@@ -68,7 +76,7 @@ class ChatJudge:
         task, *shown = await asyncio.to_thread(list, texts) if large else texts
         case = ChatCase(self, task, shown)
         if (truncate or large) and criteria and len(rollouts) >= slots:
-            return await case.fitted(layout, slots, max(criteria, key=len), truncate)
+            return await case.fitted(layout, slots, criteria, truncate)
         return case
 
 
@@ -80,58 +88,62 @@ class ChatCase:
     truncated: Sequence[int] = ()
 
     async def compare(self, views: Sequence[View], criteria: Sequence[str]) -> Verdicts:
-        return await self._judge(COMPARE, [[self.rollouts[a], self.rollouts[b]] for a, b in views], criteria, log_odds)
+        return await self._judge(COMPARE, views, criteria, log_odds)
 
     async def rate(self, criteria: Sequence[str]) -> Verdicts:
-        return await self._judge(RATE, [[rollout] for rollout in self.rollouts], criteria, expected_score)
+        return await self._judge(RATE, [[at] for at in range(len(self.rollouts))], criteria, expected_score)
 
-    async def fitted(self, layout: Layout, slots: int, criterion: str, truncate: bool) -> "ChatCase":
+    async def fitted(self, layout: Layout, slots: int, criteria: Sequence[str], truncate: bool) -> "ChatCase":
         """Only the server can count tokens, so try the longest verdict on it, a quarter shorter each time."""
         encoded = [rollout.encode() for rollout in self.rollouts]
         cap = max(map(len, encoded))
         while True:
+            cut = [position for position, rollout in enumerate(encoded) if len(rollout) > cap]
             shown = [rollout[:cap].decode(errors="ignore") for rollout in encoded]
-            longest = sorted(shown, key=lambda rollout: len(rollout.encode()))[-slots:]
+            case = replace(self, rollouts=shown, truncated=cut)
             try:
-                await self._ask(layout, [longest], [criterion], lambda _: None)
+                await case._try_longest(layout, slots, criteria)
             except TooLong:
                 if not truncate or (cap := cap * 3 // 4) < _SHORTEST_CUT:
                     raise
             else:
-                cut = [position for position, rollout in enumerate(encoded) if len(rollout) > cap]
-                return replace(self, rollouts=shown, truncated=cut)
+                return case
+
+    async def _try_longest(self, layout: Layout, slots: int, criteria: Sequence[str]) -> None:
+        """With the first criterion if that settles it, since the group needs that verdict anyway and it is kept."""
+        sizes = [len(rollout.encode()) for rollout in self.rollouts]
+        view = sorted(range(len(sizes)), key=sizes.__getitem__)[-slots:]
+        longest, fits = max(criteria, key=len), self.judge.chat.surely_fits
+        more = len(longest.encode())  # A token is a byte at least.
+        if not fits(self.judge.overhead_tokens + len(self.task.encode()) + sum(sizes[at] for at in view) + more):
+            [reading] = await self._ask(layout, [view], criteria[:1])
+            if longest != criteria[0] and not (reading.prompt_tokens and fits(reading.prompt_tokens + more)):
+                await self._ask(layout, [view], [longest])
 
     async def _judge(
-        self, layout: Layout, shown: Sequence[Sequence[str]], criteria: Sequence[str], readout: Readout
+        self, layout: Layout, views: Sequence[Sequence[int]], criteria: Sequence[str], readout: Readout
     ) -> Verdicts:
-        if not shown or not criteria:
-            return Verdicts(np.zeros((len(shown), len(criteria))), None, 0, 0)
-        read = read_reasoned if self.judge.reasoning else read_direct
-        readings = await self._ask(layout, shown, criteria, lambda reply: (*read(reply, layout.labels), reply.usage))
-        masses = [mass for _, mass, _ in readings if mass is not None]
-        usages = [usage for _, _, usage in readings if usage]
-        computed = [usage.computed_tokens for usage in usages if usage.computed_tokens is not None]
+        if not views or not criteria:
+            return Verdicts(np.zeros((len(views), len(criteria))), None, 0, 0)
+        readings = await self._ask(layout, views, criteria)
+        logprobs = np.array([reading.logprobs for reading in readings])
+        masses = [reading.mass for reading in readings if reading.mass is not None]
+        one_scale = self.judge.gives_probabilities and len(masses) == len(readings)
+        computed = [reading.computed_tokens for reading in readings if reading.computed_tokens is not None]
         return Verdicts(
-            values=readout(np.array([logprobs for logprobs, _, _ in readings])).reshape(len(shown), len(criteria)),
-            label_mass=float(np.mean(masses)) if masses else None,
-            prompt_tokens=sum(usage.prompt_tokens for usage in usages),
+            values=readout(logprobs if one_scale else stated(logprobs)).reshape(len(views), len(criteria)),
+            label_mass=float(np.mean(masses)) if one_scale else None,
+            prompt_tokens=sum(reading.prompt_tokens for reading in readings),
             computed_tokens=sum(computed) if len(computed) == len(readings) else None,
         )
 
-    async def _ask(
-        self, layout: Layout, shown: Sequence[Sequence[str]], criteria: Sequence[str], read: Callable[[Reply], T]
-    ) -> list[T]:
+    async def _ask(self, layout: Layout, views: Sequence[Sequence[int]], criteria: Sequence[str]) -> list[Reading]:
         wordings = [self.judge.escape(criterion) for criterion in criteria]
-
-        def write(verdict: int) -> str:
-            view, criterion = divmod(verdict, len(criteria))
-            return layout.message(self.task, shown[view], wordings[criterion], self.judge.reasoning)
-
         try:
-            with engine_failures():
-                return await self.judge.chat.complete(self.task, range(len(shown) * len(criteria)), write, read)
+            with engine_failures(views, len(criteria)):
+                return await self.judge.verdicts.ask(layout, self.task, self.rollouts, views, wordings)
         except Overflow:
-            size = len(self.task) + max(sum(map(len, rollouts)) for rollouts in shown)
+            size = len(self.task) + max(sum(len(self.rollouts[at]) for at in view) for view in views)
             limit = f" of {self.judge.context_length} tokens" if self.judge.context_length else ""
             raise TooLong(
                 f"a verdict on up to {size} characters of task and rollouts exceeds the judge's context{limit}"

@@ -7,22 +7,44 @@ from itertools import accumulate
 
 import numpy as np
 
-from reward_service.engines.base import EngineError
-from reward_service.engines.openai import Reply, Token
+from rcrl_client.schemas.reasoning import without_reasoning
+from reward_service.engines.base import BadReply
+from reward_service.engines.chat_api import Reply, Token
 from reward_service.engines.replies import IMPOSSIBLE
 
 from .base import STATED, Floats
+from .layout import COMPARE
 
 # Below this, labels among the first token's candidates say nothing of a model that chose to write something else.
 _LEAST_MASS = 0.1
 _LEAD = r"""[\s*_`#"\[(]*+(?i:(?:final )?(?:verdict|answer|score)[*_]*:)?[\s*_`"\[(]*+"""
 _OUT_OF = r"(?: ?/ ?5| out of 5)?"
+_EMPTY_THOUGHT = r"\s*<think>\s*</think>"
+_OTHER_THOUGHT = re.compile(r"\A\s*<(thought|thinking|reasoning)>(?:.*</\1>|.*)", re.DOTALL)
+
+
+class StillThinking(BadReply):
+    """The reply's tokens ran out before its answer began."""
+
+
+def cut_short(reply: Reply) -> bool:
+    """Whether more room might have brought a verdict on a pair."""
+    try:
+        read_direct(reply, COMPARE.labels)
+    except BadReply:
+        return not reply.finished
+    return False
 
 
 def read_direct(reply: Reply, labels: Sequence[str]) -> tuple[Floats, float | None]:
     """Label log-probabilities from a reply that starts with its verdict, and their mass if the server gave any."""
+    answer = _after_thought(reply.text)
+    if not (answer or reply.finished):
+        raise StillThinking("its thinking was cut off before the verdict. Raise --reason-tokens.")
+    if answer != re.sub(_EMPTY_THOUGHT, "", reply.text).strip():  # After a thought, a label is all but certain.
+        reply = Reply(answer)
     text = "".join(token.token for token in reply.tokens) or reply.text
-    start = rf"(?:\s*<think>\s*</think>)?{_LEAD}(?i:response[ _])?([{''.join(labels)}])"
+    start = rf"(?:{_EMPTY_THOUGHT})?{_LEAD}(?i:response[ _])?([{''.join(labels)}])"
     # What follows tells the label from an article ("A good story"), a list ("A and B") or another number ("4.5").
     ending = r"""[*_`"\])]*+(?:[ \t]*(?:\n|$|<)|[.:](?!\d)| (?:is )?(?:the )?(?:better|best)\b)"""
     # With probabilities, "Response A is ..." is read as a token judge reads it. Bare words could go on "worse".
@@ -38,21 +60,38 @@ def read_direct(reply: Reply, labels: Sequence[str]) -> tuple[Floats, float | No
         if seen and usable and (bounded := _bound(seen, token, labels)) is not None:
             return bounded, mass
     if not match:
-        raise EngineError("its reply does not start with a verdict. If the model thinks first, pass --reason-first.")
-    return _stated(match[1], labels), None
+        hint = "" if reply.finished else " If the model explains first, pass --reason-first."
+        raise BadReply(f"its reply does not start with a verdict: it may be a tie or a refusal.{hint}")
+    return _named(match[1], labels), None
 
 
 def read_reasoned(reply: Reply, labels: Sequence[str]) -> tuple[Floats, None]:
     """Only the last words of a finished reply count: the reasoning may quote a rollout that states a verdict."""
     if not reply.finished:
-        raise EngineError("its reasoning was cut off before the verdict. Raise --reason-tokens.")
-    answer = reply.text.rpartition("</think>")[2]
-    last_line = answer.strip().rpartition("\n")[2]
+        raise BadReply("its reasoning was cut off before the verdict. Raise --reason-tokens.")
+    answer = _after_thought(reply.text)
+    last_line = answer.rpartition("\n")[2]
     verdict = r"[\s*_#]*+(?i:(?:final )?verdict[*_]*:[\s*_\[]*+(?:response[ _])?)"
     match = re.search(rf"(?:^|[.!?] ){verdict}([{''.join(labels)}]){_OUT_OF}[\]*_.]*$", last_line)
     if not match or "<think>" in answer or last_line.startswith(">"):
-        raise EngineError("its reply does not end in a verdict.")
-    return _stated(match[1], labels), None
+        raise BadReply("its reply does not end in a verdict: it may be a tie or a refusal.")
+    return _named(match[1], labels), None
+
+
+def stated(logprobs: Floats) -> Floats:
+    """As if each reply had only named its likeliest label."""
+    labels = logprobs.shape[-1]
+    rest = math.log(1 - STATED) if labels == 2 else -math.inf
+    return np.where(np.arange(labels) == logprobs.argmax(axis=-1, keepdims=True), math.log(STATED), rest)
+
+
+def _named(chosen: str, labels: Sequence[str]) -> Floats:
+    return stated(np.array([float(label == chosen) for label in labels]))
+
+
+def _after_thought(text: str) -> str:
+    """A template may have opened the thought, so that only its end is in the reply."""
+    return without_reasoning(_OTHER_THOUGHT.sub("", text.rpartition("</think>")[2]))
 
 
 def _bare(token: str) -> str:
@@ -79,8 +118,3 @@ def _bound(seen: dict[str, float], token: Token, labels: Sequence[str]) -> Float
     if len(seen) < len(labels) and lowest >= max(seen.values()):
         return None
     return np.array([seen.get(label, lowest if len(labels) == 2 else -math.inf) for label in labels])
-
-
-def _stated(chosen: str, labels: Sequence[str]) -> Floats:
-    rest = math.log(1 - STATED) if len(labels) == 2 else -math.inf
-    return np.array([math.log(STATED) if label == chosen else rest for label in labels])

@@ -22,8 +22,13 @@ class JudgeConfig(BaseModel):
     )
     memory_gb: float | None = Field(None, gt=0, description="The cap on working memory, beyond the weights.")
     reason_first: bool = Field(False, description="Let an openai judge reason before its verdict.")
-    reason_tokens: int = Field(2048, gt=0, description="The most tokens that it may reason for.")
+    reason_tokens: int = Field(2048, gt=0, description="The most tokens that it may reason or think for.")
     engine_concurrency: int = Field(64, gt=0, description="The most requests in flight to each engine server.")
     tokenizer: str | None = Field(None, description="The tokenizer for a vLLM server whose model is not found here.")
     vllm_python: str | None = Field(None, description="The interpreter to start vLLM with, if not this one.")
     vllm_args: str = Field("", description="More arguments for the vLLM that is started, as on its command line.")
+
+    @property
+    def engine_urls(self) -> list[str]:
+        """Never empty: an engine with no URL counts as one server."""
+        return (self.engine_url or "").strip(", ").split(",")

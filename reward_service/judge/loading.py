@@ -97,7 +97,7 @@ async def open_builds(config: JudgeConfig, model: str, shelf: Shelf | None = Non
 
 async def _open_vllm(config: JudgeConfig, stack: AsyncExitStack) -> Judge:
     require_extra("vllm", "This engine", StartupError)
-    fleet = await (_connect(config, stack) if config.engine_url else _start_vllm(config, stack))
+    fleet = await (_connect(config, stack, must_list=True) if config.engine_url else _start_vllm(config, stack))
     engine = VllmEngine(fleet)
     name, weights = fleet.served.name, fleet.served.root or fleet.served.name
     tokenizer = await asyncio.to_thread(_load_tokenizer, config.tokenizer or weights, "--tokenizer")
@@ -110,13 +110,14 @@ async def _open_vllm(config: JudgeConfig, stack: AsyncExitStack) -> Judge:
 
 
 async def _open_chat(config: JudgeConfig, stack: AsyncExitStack) -> Judge:
-    return await ChatJudge.connect(await _connect(config, stack), config.reason_tokens if config.reason_first else None)
+    fleet = await _connect(config, stack, must_list=False)
+    return await ChatJudge.connect(fleet, config.reason_tokens, reasoning=config.reason_first)
 
 
-async def _connect(config: JudgeConfig, stack: AsyncExitStack) -> Fleet:
+async def _connect(config: JudgeConfig, stack: AsyncExitStack, *, must_list: bool) -> Fleet:
     key = config.engine_key.get_secret_value() if config.engine_key else None
-    urls = (config.engine_url or "").strip(", ").split(",")
-    return await Fleet.connect([_server(url, key, config, stack) for url in urls], config.model)
+    servers = [_server(url, key, config, stack) for url in config.engine_urls]
+    return await Fleet.connect(servers, config.model, must_list=must_list)
 
 
 async def _start_vllm(config: JudgeConfig, stack: AsyncExitStack) -> Fleet:

@@ -1,14 +1,14 @@
 """From label log-probabilities, shaped [..., labels], to verdicts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
-from reward_service.engines.base import EngineError
+from reward_service.engines.base import EngineError, QuotaExhausted, Unanswerable
 from reward_service.errors import ServiceError
 
-from .base import Floats
+from .base import Floats, NoVerdict
 
 Readout = Callable[[Floats], Floats]
 
@@ -25,8 +25,15 @@ def expected_score(logprobs: Floats) -> Floats:
 
 
 @contextmanager
-def engine_failures() -> Iterator[None]:
+def engine_failures(views: Sequence[Sequence[int]], criteria: int) -> Iterator[None]:
+    """Around a call for each of so many criteria, in each view of these rollouts."""
     try:
         yield
+    except Unanswerable as error:
+        shown = views[error.question // criteria]
+        cleared = {rollout for verdict in error.answered for rollout in views[verdict // criteria]}
+        raise NoVerdict(str(error), sorted(set(shown) - cleared or shown), or_task=not cleared) from None
+    except QuotaExhausted as error:
+        raise ServiceError("judge_quota_exhausted", f"The judge cannot be paid: {error}") from error
     except EngineError as error:
         raise ServiceError("judge_unavailable", f"The judge failed: {error}") from error

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from reward_service.engines.base import EngineError, Prompt, Segment, TokenEngine
+from reward_service.engines.base import EngineError, Segment, TokenEngine
 
 from .base import Build, Case, TooLong, Verdicts, View
 from .encoder import Encoder, TokenLayout
@@ -124,19 +124,18 @@ class TokenCase:
     truncated: Sequence[int]
 
     async def compare(self, views: Sequence[View], criteria: Sequence[str]) -> Verdicts:
-        first, second = self.slots
-        return await self._judge([(self.head, first[a], second[b]) for a, b in views], criteria, log_odds)
+        return await self._judge(views, criteria, log_odds)
 
     async def rate(self, criteria: Sequence[str]) -> Verdicts:
-        (only,) = self.slots
-        return await self._judge([(self.head, rollout) for rollout in only], criteria, expected_score)
+        return await self._judge([[at] for at in range(len(self.slots[0]))], criteria, expected_score)
 
-    async def _judge(self, stems: Sequence[Prompt], criteria: Sequence[str], readout: Readout) -> Verdicts:
+    async def _judge(self, views: Sequence[Sequence[int]], criteria: Sequence[str], readout: Readout) -> Verdicts:
+        stems = [(self.head, *(slot[at] for slot, at in zip(self.slots, view, strict=True))) for view in views]
         leaves = [self.leaf(criterion) for criterion in criteria]
         prompts = [(*stem, leaf) for stem in stems for leaf in leaves]
         if not prompts:
             return Verdicts(np.zeros((len(stems), len(leaves))), None, 0, 0)
-        with engine_failures():
+        with engine_failures(views, len(leaves)):
             result = await self.engine.label_logprobs(prompts, self.layout.labels)
             if not np.isfinite(result.logprobs).all():
                 raise EngineError("its log-probabilities are not finite. If it runs in float16, try bfloat16.")

@@ -32,7 +32,7 @@ class JudgeIdentity(BaseModel):
         """What makes `new` another judge, if anything does. Weights that either side could not see count as equal."""
         if new.model != self.model:
             return new.model
-        if new.layout != self.layout:
+        if set(new.layout.split()).isdisjoint(self.layout.split()):
             return "another prompt layout"
         if new.revision and self.revision and new.revision != self.revision:
             return f"other weights under that name (revision {new.revision}, not {self.revision})"

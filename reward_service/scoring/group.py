@@ -14,7 +14,7 @@ from rcrl_client.schemas import CriterionRewards, Diagnostics, Group, Result, Ru
 from ..curriculum.step_criteria import StepCriteria
 from ..curriculum.weights import ActiveCriterion, wordings
 from ..errors import ServiceError
-from ..judge.base import Floats, Judge, TooLong
+from ..judge.base import Floats, Judge, NoVerdict, TooLong
 from ..judge.rollout import Rollout, Task
 from ..judge.transcript import readable
 from .correlation import correlation
@@ -108,6 +108,9 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
 def _naming_long_rollouts(distinct: DistinctRollouts) -> Iterator[None]:
     try:
         yield
+    except NoVerdict as error:
+        named = [f"completions[{position}]" for position in distinct.positions(error.rollouts)[:8]]
+        raise ServiceError(error.code, f"{', '.join(['prompt'] * error.or_task + named)}: {error}") from None
     except TooLong as error:
         fields = ", ".join(f"completions[{position}]" for position in distinct.positions(error.rollouts)[:8])
         raise ServiceError(

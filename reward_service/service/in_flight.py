@@ -1,4 +1,4 @@
-"""Work in work: a retry joins it, too much of it is refused, and it is dropped once nobody waits."""
+"""Work in flight: a retry joins it, too much of it is refused, and it is dropped once nobody waits."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable, Sequence
@@ -11,6 +11,8 @@ from ..errors import ServiceError
 from ..runs.ledger import PendingGroup
 
 MAX_QUEUED_CHARS = 128 * 2**20
+# Shares of the limits. Runs that ask for little may go past them, so that one large run cannot shut them out.
+_LITTLE, _PAST = 1 / 16, 1.25
 
 Outcome = Result | ServiceError
 
@@ -18,6 +20,7 @@ Outcome = Result | ServiceError
 @dataclass
 class _Work:
     task: asyncio.Task[Outcome]
+    run: str
     chars: int
     waiters: int = 0
     drop: asyncio.TimerHandle | None = None
@@ -40,9 +43,8 @@ class InFlight:
         """Start or join every group's work, or else none."""
         keys = [pending.key for pending in groups]
         new = {key: pending for key, pending in zip(keys, groups, strict=True) if key not in self._by_key}
-        chars = self._chars + sum(pending.size for pending in new.values())
         # An idle service takes any one request, which would otherwise be told to wait for ever.
-        if new and self._by_key and (len(self) + len(new) > self._max_groups or chars > MAX_QUEUED_CHARS):
+        if new and self._by_key and not self._has_room(list(new.values())):
             raise ServiceError("overloaded", f"the queue is full, with {len(self)} groups; retry shortly")
         for key, pending in new.items():
             self._start(key, pending)
@@ -66,8 +68,20 @@ class InFlight:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    def _has_room(self, new: Sequence[PendingGroup]) -> bool:
+        def share(groups: int, chars: int) -> float:
+            chars += sum(pending.size for pending in new)
+            return max((groups + len(new)) / self._max_groups, chars / MAX_QUEUED_CHARS)
+
+        if (total := share(len(self), self._chars)) <= 1:
+            return True
+        runs = {pending.group.run for pending in new}
+        own = [work.chars for work in self._by_key.values() if work.run in runs]
+        return total <= _PAST and share(len(own), sum(own)) <= _LITTLE
+
     def _start(self, key: Hashable, pending: PendingGroup) -> None:
-        work = self._by_key[key] = _Work(asyncio.create_task(self._attempt(pending)), pending.size)
+        task = asyncio.create_task(self._attempt(pending))
+        work = self._by_key[key] = _Work(task, pending.group.run, pending.size)
         self._chars += pending.size
         work.task.add_done_callback(lambda _: self._end(key, work))
 

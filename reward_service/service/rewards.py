@@ -9,6 +9,7 @@ import structlog
 from rcrl_client.schemas import Group, Result
 
 from ..curriculum.step_criteria import criteria_at
+from ..engines.kept import one_group
 from ..errors import ServiceError, unexpected
 from ..judge.base import Judge
 from ..monitoring.observation import Observation
@@ -25,14 +26,16 @@ log = structlog.get_logger()
 
 
 class RewardService:
-    def __init__(self, judge: Judge, progress_judge: Judge, runs: Runs, *, max_queued: int, grace: float) -> None:
+    def __init__(
+        self, judge: Judge, progress_judge: Judge, runs: Runs, *, max_queued: int, grace: float, servers: int = 1
+    ) -> None:
         self.judge = judge
         self.progress_judge = progress_judge
         self.runs = runs
         self.activity = Activity()
         self.in_flight = InFlight(self._attempt, max_queued, grace)
         self._ledger = Ledger(runs)
-        self._queue = JudgeQueue()
+        self._queue = JudgeQueue(servers)
 
     async def score(self, groups: Sequence[Group]) -> list[Outcome]:
         """A result or an error for each group. No group's failure touches another's."""
@@ -65,9 +68,9 @@ class RewardService:
 
     async def _attempt(self, pending: PendingGroup) -> Outcome:
         try:
-            async with self._queue.turn(pending.size):
+            async with self._queue.turn(pending.size, pending.group.run):
                 try:
-                    with self.activity.working():
+                    with self.activity.working(), one_group(pending.group.run):
                         return await self._admit_score_record(pending)
                 except BaseException as error:  # also when it is dropped
                     refused = isinstance(error, ServiceError) and error.status == 422

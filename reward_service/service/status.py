@@ -20,6 +20,7 @@ async def judge_info(service: RewardService) -> JudgeInfo:
         model=judge.model,
         engine=judge.engine,
         **asdict(judge.build),
+        probabilities=judge.gives_probabilities,
         context_length=judge.context_length,
         overhead_tokens=judge.overhead_tokens,
         progress_model=service.progress_judge.model,

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from reward_service.engines.base import EngineError
-from reward_service.engines.openai import Reply, Token
+from reward_service.engines.chat_api import Reply, Token
 from reward_service.judge.chat_reply import read_direct, read_reasoned
 from reward_service.judge.readout import expected_score, log_odds
 

@@ -4,6 +4,7 @@ from .base import Output
 
 STATUS = {
     "unauthorized": 401,
+    "judge_quota_exhausted": 402,
     "forbidden": 403,
     "not_found": 404,
     "run_not_found": 404,
@@ -17,6 +18,7 @@ STATUS = {
     "invalid_request": 422,
     "step_required": 422,
     "rollout_too_long": 422,
+    "judge_refused": 422,
     "overloaded": 429,
     "disconnected": 499,
     "internal_error": 500,

@@ -26,6 +26,7 @@ class JudgeInfo(Output):
     revision: str | None = Field(None, description="A digest of the weights. Null if the engine cannot see them.")
     depth: int | None = Field(None, description="How many layers read the rollouts. Null if all do.")
     int8: bool = False
+    probabilities: bool = Field(True, description="False if its verdicts only name a winner.")
     context_length: int | None = Field(description="In tokens. Null if a chat server does not say.")
     overhead_tokens: int = Field(description="What a verdict's prompt adds to its task, rollouts and criterion.")
     progress_model: str = Field(description="The judge of the progress curve.")
