@@ -74,6 +74,9 @@ class FakeEngineServer(Server):
     def control(self, **fields):
         return httpx.post(f"{self.url}/control", json=fields).raise_for_status().json()
 
+    def paid(self):
+        return httpx.get(f"{self.url}/bill").raise_for_status().json()["paid"]
+
 
 class RedisServer(Server):
     def __init__(self, folder, *options):

@@ -1,6 +1,5 @@
 """What a server's error means. Providers agree on little, and an error may quote the prompt, which a policy wrote."""
 
-import json
 import math
 import re
 import time
@@ -11,18 +10,16 @@ import httpx
 
 from .base import BadReply, EngineError, QuotaExhausted
 
-LONGEST_WAIT = 600.0  # seconds; a limit that lifts later than this is a quota
+_SHORT_WAIT = 5.0
+_LONGEST_WAIT = 600.0  # seconds; a limit that lifts later than this is a quota
 
-_QUOTA_CODE = re.compile(
-    r'"(?:code|type)": ?"(insufficient_quota|insufficient_user_quota|billing_hard_limit_reached|billing_not_active'
-    r'|budget_exceeded|exceeded_current_quota_error)"'
+_QUOTA = re.compile(
+    r"insufficient[ _](?:user_)?(?:quota|balance|credits)|billing_(?:hard_limit_reached|not_active)|budget_exceeded"
+    r"|credit balance is too low|specified API usage limits|spending limit"
+    r"|exceeded your current quota(?!.*RESOURCE_EXHAUSTED)",  # Gemini also says it of a limit by the minute.
+    re.IGNORECASE | re.DOTALL,
 )
-# Not "exceeded your current quota", which Gemini also says of a limit per minute.
-_QUOTA_WORDS = re.compile(
-    r"credit balance is too low|insufficient (?:balance|credits)|specified API usage limits|spending limit"
-    r"|\bper[ -]day\b|(?<=Requests)PerDay|(?<=Model)PerDay",
-    re.IGNORECASE,
-)
+_DAILY = re.compile(r"per[ -]?day", re.IGNORECASE)
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window)|maximum model length|(prompt|input) is too long|too many (input )?tokens"
     r"|input token count|`inputs` tokens",
@@ -101,18 +98,15 @@ def status_in_body(reply: dict[str, object]) -> int | None:
 
 
 def _quota_sign(response: httpx.Response, status: int, wait: float | None) -> str | None:
-    if code := _QUOTA_CODE.search(response.text):
-        # In JSON, the quotation marks of a quoted prompt are escaped, and do not match.
-        with suppress(ValueError):
-            json.loads(response.content)
-            return code[1]
-    if wait is not None and status in (402, 429):
-        return f"it asks for a wait of {wait:.0f} s" if wait > LONGEST_WAIT else None
-    if status == 402:
+    if status == 402 and wait is None:
         return "payment required"
-    ours = response.request.content.decode(errors="ignore")
-    words = None if _QUOTA_WORDS.search(ours) else _QUOTA_WORDS.search(response.text)
-    return words[0] if words else None
+    if status in (402, 429) and (wait or 0) > _LONGEST_WAIT:
+        return f"it asks for a wait of {wait:.0f} s"
+    if status == 402:  # With a wait, it is a limit on spending in flight.
+        return None
+    daily = _DAILY.findall(response.text) if status == 429 and (wait is None or wait > _SHORT_WAIT) else []
+    sent = response.request.content.decode(errors="ignore").lower()
+    return next((sign for sign in (*_QUOTA.findall(response.text), *daily) if sign.lower() not in sent), None)
 
 
 def _wait(response: httpx.Response) -> float | None:

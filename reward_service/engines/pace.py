@@ -5,7 +5,8 @@ from collections import deque
 
 _ENGAGE = 4  # refusals in a second; fewer cost less than a pace would
 _MEMORY = 8  # seconds that the best rate is trusted, and between two tries at a higher one
-_FIRST_GAIN, _LARGEST_GAIN = 1.25, 2.0
+_GAIN, _BOLD_GAIN = 1.25, 2.0
+_CALM = 3.0  # seconds without a refusal, after which a try is bold
 _LEAST_RATE = 1.0
 _CATCH_UP = 0.05  # seconds; timers fire late
 _FORGET = 60.0  # seconds without a refusal
@@ -18,7 +19,7 @@ class Pace:
         self.rate = math.inf
         self._next = self._second_ends = self._refused_at = self._lifts_at = -math.inf
         self._sent = self._refused = self._seconds = 0
-        self._accepted: deque[int] = deque(maxlen=_MEMORY)
+        self._accepted: deque[float] = deque(maxlen=_MEMORY)
         self._gain = 1.0
 
     def delay(self, now: float) -> float:
@@ -39,24 +40,27 @@ class Pace:
         self._refused_at, self._lifts_at = now, now + wait
 
     def _adapt(self, now: float) -> None:
-        sent, refused = self._sent, self._refused
-        accepted, best = max(sent - refused, 0), max(self._accepted, default=0)
+        seconds = min(now - self._second_ends, 1 / self.rate) + 1
+        sent, accepted = self._sent / seconds, max(self._sent - self._refused, 0) / seconds
         lowest = max((self.rate if self.rate < math.inf else sent) / 2, _LEAST_RATE)
         if now - self._refused_at > _FORGET:
             self.rate = math.inf
             self._accepted.clear()
-        elif self.rate == math.inf and accepted and refused < _ENGAGE:
+        elif self.rate == math.inf and accepted and self._refused < _ENGAGE:
             pass
-        elif refused > sent / 3:
+        elif accepted < sent * 2 / 3:
             self.rate, self._gain = max(accepted, lowest), 1.0
             self._accepted.clear()
             if not accepted:
                 self._next = max(self._next, self._lifts_at)
-        elif refused or sent > 0.8 * self.rate:  # A second with little to send says nothing of the limit.
-            self._seconds += 1
-            if accepted > 1.1 * best:
-                self._gain = min(max(self._gain**2, _FIRST_GAIN), _LARGEST_GAIN)
-            else:
-                self._gain = 1.0 if self._seconds % _MEMORY else _FIRST_GAIN
+        elif self._refused or sent > 0.8 * self.rate:  # A second with little to send says nothing of the limit.
+            self._choose_gain(now, accepted)
             self._accepted.append(accepted)
             self.rate = max(max(self._accepted) * self._gain, lowest)
+
+    def _choose_gain(self, now: float, accepted: float) -> None:
+        self._seconds += 1
+        if accepted > 1.1 * max(self._accepted, default=0):
+            self._gain = _GAIN if now - self._refused_at < _CALM else _BOLD_GAIN
+        else:
+            self._gain = 1.0 if self._seconds % _MEMORY else _GAIN

@@ -7,7 +7,8 @@ A rollout's merit is its count of "good", plus under 1 in all for sharing a word
 criterion, and a hash of it and the criterion. So more "good" always wins once both orders are averaged. A verdict's
 log-odds are the difference in merit plus SLOT_BIAS, and a rating rises with merit.
 
-`POST /control` takes any fields of `Control`, which hold until set again. `GET /control` also counts requests.
+`POST /control` takes any fields of `Control`, which hold until set again. `GET /control` also counts requests,
+and `GET /bill` those that a provider would charge for.
 Only `/v1/completions`, for `--engine vllm`, loads a tokenizer (that of TOKENIZER).
 """
 
@@ -15,7 +16,9 @@ import argparse
 import asyncio
 import json
 import math
+import random
 import re
+import time
 import zlib
 from functools import cache
 from typing import Literal
@@ -28,12 +31,18 @@ from starlette.routing import Route
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SLOT_BIAS = 0.3
+THOUGHT = 200
 
 
 class Control(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    fault: Literal["none", "hang", "429", "500", "nan", "no_verdict"] = "none"
+    fault: Literal["none", "hang", "429", "500", "nan", "no_verdict", "error", "reply", "no_logprobs"] = "none"
+    error: tuple[int, object, dict[str, str]] = (400, {}, {})  # the status, body and headers of the fault "error"
+    choice: dict = {}  # the choice of the fault "reply"
+    share: float = 1  # the fault strikes this share of requests, at random
+    by_prompt: bool = False  # or of prompts, as at temperature 0
+    trigger: str | None = None  # the fault strikes only requests that match this pattern
     times: int | None = None  # the fault ends after this many requests; None means when it is unset
     delay: float = 0  # seconds before each answer
     model: str = "fake-judge"
@@ -45,6 +54,13 @@ class Control(BaseModel):
     cached_tokens: int | None = None  # reported for each request
     rejects: list[str] = []  # request fields that get a 400
     key: str | None = None
+    models_status: int = 200
+    parts: bool = False  # `content` is a list
+    thinks: Literal["never", "inline", "apart", "error"] = "never"  # for THOUGHT tokens, if `trigger` matches
+    heeds_effort: bool = False  # reasoning_effort "none" stops that
+    rate: float | None = None  # requests a second; more get 429
+    limiter: Literal["window", "bucket"] = "window"  # a count for each second, or a bucket that holds a fifth of one
+    slots: int | None = None  # requests that it works on at once
 
 
 def words(text):
@@ -84,21 +100,50 @@ def failure(status, message, **headers):
     return reply({"error": {"message": message, "code": status}}, status, **headers)
 
 
+class Limiter:
+    def __init__(self, rate, kind):
+        self.rate, self.kind, self.left, self.then = rate, kind, 0, -math.inf
+
+    def allows(self, now):
+        if self.kind == "bucket":
+            self.left = min(self.left + (now - self.then) * self.rate, max(self.rate / 5, 1))
+        elif now // 1 != self.then // 1:
+            self.left = self.rate
+        self.then, allowed = now, self.left >= 1
+        self.left -= allowed
+        return allowed
+
+
 class FakeEngine(Starlette):
     def __init__(self, **control):
         super().__init__(
             routes=[
                 Route("/control", self.steer, methods=["GET", "POST"]),
+                Route("/bill", self.bill),
                 Route("/v1/models", self.models),
                 Route("/v1/completions", self.answer, methods=["POST"]),
                 Route("/v1/chat/completions", self.answer, methods=["POST"]),
             ]
         )
-        self.control = Control(**control)
-        self.requests = self.in_flight = self.most_in_flight = 0
+        self.control, self.random = Control(), random.Random(0)
+        self.requests = self.paid = self.in_flight = self.most_in_flight = 0
+        self.set(rate=None, slots=None)
+        self.set(**control)
 
     def set(self, **control):
         self.control = Control(**self.control.model_dump() | control)
+        if control.keys() & {"rate", "limiter"}:
+            self.limiter = self.control.rate and Limiter(self.control.rate, self.control.limiter)
+        if "slots" in control:
+            self.slots = asyncio.Semaphore(self.control.slots or 2**31)
+
+    async def bill(self, request):
+        return reply({"paid": self.paid})
+
+    def strikes(self, body):
+        control, text = self.control, json.dumps(body.get("messages") or body["prompt"])
+        luck = zlib.crc32(text.encode()) / 2**32 if control.by_prompt else self.random.random()
+        return luck < control.share and (not control.trigger or re.search(control.trigger, text))
 
     async def steer(self, request):
         if request.method == "POST":
@@ -106,6 +151,8 @@ class FakeEngine(Starlette):
         return reply(self.control.model_dump() | {"requests": self.requests, "in_flight": self.in_flight})
 
     async def models(self, request):
+        if self.control.models_status != 200:
+            return failure(self.control.models_status, "Missing scopes: api.model.read")
         card = {"id": self.control.model, "root": self.control.root, "max_model_len": self.control.context}
         return self.denial(request) or reply({"object": "list", "data": [card]})
 
@@ -116,17 +163,24 @@ class FakeEngine(Starlette):
         return None
 
     async def answer(self, request):
-        body, control, fault = await request.json(), self.control, self.control.fault
+        body, control = await request.json(), self.control
+        struck = (control.fault != "none" or control.thinks != "never") and self.strikes(body)
+        fault = control.fault if struck else "none"
         if control.times is not None:
             self.set(**({"times": control.times - 1} if control.times > 1 else {"times": None, "fault": "none"}))
         self.requests += 1
+        if self.limiter and not self.limiter.allows(time.monotonic()):
+            return failure(429, "Rate limit reached for requests", **{"retry-after": "1"})
+        if fault == "error":
+            return reply(control.error[1], control.error[0], **control.error[2])
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:
             if fault == "hang":
                 await request.receive()  # until the client leaves
                 return Response(status_code=504)
-            await asyncio.sleep(control.delay)
+            async with self.slots:
+                await asyncio.sleep(control.delay)
         finally:
             self.in_flight -= 1
         if fault in ("429", "500"):  # real servers echo prompts in errors too
@@ -135,9 +189,9 @@ class FakeEngine(Starlette):
             return failure(400, f"Unsupported parameter: '{rejected[0]}'")
         if body["model"] != control.model:
             return failure(404, f"The model `{body['model']}` does not exist.")
-        return self.denial(request) or self.complete(body, control, fault)
+        return self.denial(request) or self.complete(body, control, fault, struck)
 
-    def complete(self, body, control, fault):
+    def complete(self, body, control, fault, struck):
         if "messages" in body:
             prompts = [body["messages"][-1]["content"]]
             sizes = [len(prompts[0]) // 4]
@@ -151,7 +205,11 @@ class FakeEngine(Starlette):
             logprobs = label_logprobs(prompt)
             logprobs = {"nan": dict.fromkeys(logprobs, math.nan), "no_verdict": {"Sorry": 0.0}}.get(fault, logprobs)
             choice = chat_choice(body, logprobs, control) if "messages" in body else token_choice(body, logprobs)
-            choices.append(choice | {"index": index, "finish_reason": "stop"})
+            if struck and control.thinks != "never" and not (choice := after_thinking(choice, body, control)):
+                return failure(400, "Could not finish the message because max_tokens or model output limit was reached.")
+            choice = {"reply": control.choice, "no_logprobs": choice | {"logprobs": None}}.get(fault, choice)
+            choices.append({"index": index, "finish_reason": "stop"} | choice)
+        self.paid += 1
         details = None if control.cached_tokens is None else {"cached_tokens": control.cached_tokens}
         usage = {"prompt_tokens": min(sum(sizes), control.cuts_at), "prompt_tokens_details": details}
         return reply({"model": control.answers_as or control.model, "choices": choices, "usage": usage})
@@ -170,7 +228,19 @@ def chat_choice(body, logprobs, control):
     top = [{"token": token, "logprob": logprob} for token, logprob in logprobs.items()]
     content = [{"token": label, "logprob": logprobs[label], "top_logprobs": top}]
     given = control.logprobs and body.get("logprobs")
-    return {"message": {"content": label}, "logprobs": {"content": content} if given else None}
+    said = [{"type": "text", "text": label}] if control.parts else label
+    return {"message": {"content": said}, "logprobs": {"content": content} if given else None}
+
+
+def after_thinking(choice, body, control):
+    if control.heeds_effort and body.get("reasoning_effort") == "none":
+        return choice
+    thought, said = "A seems better. Or is it B?", choice["message"]["content"]
+    if body.get("max_tokens", body.get("max_completion_tokens")) > THOUGHT:
+        inline = {"content": f"<think>{thought}</think>\n\n{said}"}
+        return {"message": inline if control.thinks == "inline" else {"content": said, "reasoning_content": thought}}
+    cut = {"inline": {"content": f"<think>{thought}"}, "apart": {"content": None, "reasoning": thought}}
+    return control.thinks in cut and {"message": cut[control.thinks], "finish_reason": "length"}
 
 
 app = FakeEngine()

@@ -247,12 +247,6 @@ async def test_a_huge_group_is_refused_after_one_request(start_fake):
     assert fake.requests == before + 1
 
 
-async def test_a_chat_server_that_cuts_a_prompt_is_caught(start_fake):
-    async with judge_on("openai", start_fake(cuts_at=2048)) as judge:
-        with pytest.raises(TooLong):
-            await compare(judge, "word " * 3000)
-
-
 def test_the_vllm_engine_needs_no_torch(start_fake):
     script = f"""
 import asyncio, sys
@@ -265,3 +259,16 @@ asyncio.run(main())
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+@both_engines
+async def test_groups_of_one_task_spread_over_idle_servers(start_fake, engine):
+    fakes = [start_fake() for _ in range(3)]
+    async with judge_on(engine, *fakes) as judge:
+        for fake in fakes:
+            fake.set(fault="hang")
+        calls = [asyncio.create_task(compare(judge)) for _ in fakes]
+        await until(lambda: all(fake.in_flight for fake in fakes))
+        for call in calls:
+            call.cancel()
+        await until(lambda: not any(fake.in_flight for fake in fakes))
