@@ -37,9 +37,10 @@ def sample(path, seed, max_chars):
 def agreement(scorer, row, criterion, reference):
     """1 if the chosen answer wins over both orders, and 0.5 for a tie."""
     rollouts = [row["chosen"], row["rejected"]]
-    return scorer.score_group(
-        row["prompt"], rollouts, criteria=[criterion], reference=reference, verdicts="hard"
-    ).rewards[0]
+    result = scorer.score_group(row["prompt"], rollouts, criteria=[criterion], reference=reference, verdicts="hard")
+    if result.too_long:
+        raise ContentRefused("an answer does not fit the judge", "rollout_too_long")
+    return result.rewards[0]
 
 
 def summary(outcomes):

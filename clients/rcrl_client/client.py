@@ -29,6 +29,7 @@ from .schemas import (
     StageAction,
     explain,
 )
+from .schemas.sizes import sendable
 
 T = TypeVar("T")
 Text = str | Sequence[Any]
@@ -222,7 +223,7 @@ def _json(model: BaseModel) -> bytes:
 
 def _encode(group: Group | Mapping[str, Any]) -> bytes:
     checked = _checked(Group, group)
-    return _json(checked if checked.id else checked.model_copy(update={"id": uuid.uuid4().hex}))
+    return sendable(checked if checked.id else checked.model_copy(update={"id": uuid.uuid4().hex}))
 
 
 def _run_path(name: str) -> str:

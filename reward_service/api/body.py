@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -12,20 +11,19 @@ from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
 from rcrl_client.schemas.limits import MAX_BODY_BYTES, MAX_JSON_VALUES, MAX_NESTING
+from rcrl_client.schemas.sizes import json_values, structure_of
 
 from ..errors import ServiceError
 
 MAX_HELD_BYTES = 128 * 2**20  # of all the requests in progress
 UPLOAD_SECONDS = 300  # A stalled upload would hold its bytes, and a shutdown, for ever.
 
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
 
 
 def parse(body: bytes) -> Any:
-    structure = _STRING.sub(b"", body).translate(None, _NOT_STRUCTURE)
-    if len(structure) > 3 * MAX_JSON_VALUES or structure.count(b",") > MAX_JSON_VALUES:
+    structure = structure_of(body)
+    if json_values(structure) > MAX_JSON_VALUES:
         raise ServiceError("body_too_large", f"the body has over {MAX_JSON_VALUES} JSON values; send fewer groups")
     if _DEPTH_CHANGE[np.frombuffer(structure, np.uint8)].cumsum().max(initial=0) > MAX_NESTING:
         raise ServiceError("invalid_request", f"the body is nested more than {MAX_NESTING} deep")

@@ -93,6 +93,6 @@ class Judge(Protocol):
 class TooLong(Exception):
     """A verdict would exceed the judge's context. The message gives the sizes and the limit, where they are known."""
 
-    def __init__(self, message: str, rollouts: Sequence[int] = ()) -> None:
+    def __init__(self, message: str, rollouts: Sequence[int] | None = None) -> None:
         super().__init__(message)
-        self.rollouts = rollouts  # positions of those at fault; none if the task is, or if a chat server won't say
+        self.rollouts = rollouts  # positions of those at fault; empty if the task is; None if a server won't say

@@ -101,7 +101,8 @@ def length_cap(lengths: Sequence[int], slots: int, fixed: int, context: int, tru
     if room < slots * SHORTEST_CUT:
         raise TooLong(
             f"the task, the criterion and the judge's instructions take {about}{fixed} tokens, "
-            f"which leaves too little of the judge's context of {context} for the rollouts"
+            f"which leaves too little of the judge's context of {context} for the rollouts",
+            rollouts=(),
         )
     cap = max(room // slots, room - (needed - lengths[longest[0]]))
     if truncate:

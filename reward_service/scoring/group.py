@@ -1,8 +1,7 @@
 """The one function that gives a group its rewards."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -13,7 +12,6 @@ from rcrl_client.schemas import CriterionRewards, Diagnostics, Group, Result, Ru
 
 from ..curriculum.step_criteria import StepCriteria
 from ..curriculum.weights import ActiveCriterion, wordings
-from ..errors import ServiceError
 from ..judge.base import Floats, Judge, TooLong
 from ..judge.rollout import Rollout, Task
 from ..judge.transcript import readable
@@ -24,6 +22,7 @@ from .rewards import Entrants, Rewards, advantages
 from .round_robin import both_orders
 from .swiss import swiss
 from .tiers import contested, open_pairs, require_scores, tiers_of
+from .too_long import LengthCheck, require_one_that_fits
 from .verdicts import CriterionVerdicts
 
 
@@ -52,34 +51,40 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
     active = criteria.active(seed)
     asked = [criterion for criterion in active if not criterion.score]
 
-    tiers = tiers_of(rollouts, scores, active, unfinished if options.unfinished == "lose" else ())
-    must_fit = wordings(criteria.ever_used)
-    needed = rollouts if mode == "absolute" else chain(*contested(rollouts, tiers))
-    distinct = DistinctRollouts(rollouts, needed if must_fit else ())
-    entrants, size = Entrants(distinct.places, tiers, scores, active), len(distinct.shown)
+    must_fit, paired = wordings(criteria.ever_used), mode != "absolute"
+    too_long: set[Rollout] = set()
+    while True:  # Once, unless some rollouts do not fit the judge. Those then lose, and the rest are judged.
+        tiers = tiers_of(rollouts, scores, active, unfinished if options.unfinished == "lose" else (), too_long)
+        needed = set(chain(*contested(rollouts, tiers)) if paired else rollouts) - too_long
+        distinct = DistinctRollouts(rollouts, needed if must_fit else ())
+        entrants, size = Entrants(distinct.places, tiers, scores, active), len(distinct.shown)
+        try:
+            case = await judge.prepare(task, distinct.shown, must_fit, paired=paired, truncate=options.truncate)
+            verdicts = CriterionVerdicts(case, asked)
+            if not paired:
+                rated = await verdicts.rate() if size and asked else np.zeros((size, len(asked)))
+                rewards = entrants.rated(np.vstack([rated, np.zeros(len(asked))]).T)
+            elif mode == "swiss" and size and asked:
+                wins = await swiss(
+                    size,
+                    np.array([criterion.weight for criterion in asked]),
+                    verdicts.compare,
+                    probabilities=judge.gives_probabilities,
+                    seed=int(seed, 16),
+                    rounds=options.swiss_rounds,
+                    hard=hard,
+                )
+                rewards = entrants.compared(distinct.padded(wins))
+            else:
+                pairs = open_pairs(distinct.places, tiers) if asked else []
+                wins = await both_orders(size, pairs, verdicts.compare, hard=hard)
+                rewards = entrants.compared(distinct.padded(wins))
+            break
+        except TooLong as error:
+            too_long |= await LengthCheck(judge, task, must_fit, paired).at_fault(distinct.shown, error)
+            require_one_that_fits(rollouts, too_long, error)
 
-    with _naming_long_rollouts(distinct):
-        case = await judge.prepare(task, distinct.shown, must_fit, paired=mode != "absolute", truncate=options.truncate)
-        verdicts = CriterionVerdicts(case, asked)
-        if mode == "absolute":
-            rated = await verdicts.rate() if size and asked else np.zeros((size, len(asked)))
-            rewards = entrants.rated(np.vstack([rated, np.zeros(len(asked))]).T)
-        elif mode == "swiss" and size and asked:
-            wins = await swiss(
-                size,
-                np.array([criterion.weight for criterion in asked]),
-                verdicts.compare,
-                probabilities=judge.gives_probabilities,
-                seed=int(seed, 16),
-                rounds=options.swiss_rounds,
-                hard=hard,
-            )
-            rewards = entrants.compared(distinct.padded(wins))
-        else:
-            pairs = open_pairs(distinct.places, tiers) if asked else []
-            rewards = entrants.compared(distinct.padded(await both_orders(size, pairs, verdicts.compare, hard=hard)))
-
-    total = rewards.total
+    total, unsent = rewards.total, group.too_long or ()
     result = Result(
         rewards=total.tolist(),
         advantages=advantages(total).tolist(),
@@ -96,22 +101,10 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
             label_mass=verdicts.label_mass(),
             length_correlation=correlation([len(rollout.text) for rollout in rollouts], total),
         ),
-        empty=[position for position, rollout in enumerate(rollouts) if not rollout.turns],
+        empty=[position for position, rollout in enumerate(rollouts) if not (rollout.turns or position in unsent)],
+        too_long=[position for position, rollout in enumerate(rollouts) if rollout in too_long or position in unsent],
         truncated=distinct.positions(case.truncated),
         unfinished=unfinished,
     )
     judged = rewards.by_criterion[[not criterion.score for criterion in active]]
     return ScoredGroup(result, task, rollouts, active, rewards, judged[:, distinct.first_positions()])
-
-
-@contextmanager
-def _naming_long_rollouts(distinct: DistinctRollouts) -> Iterator[None]:
-    try:
-        yield
-    except TooLong as error:
-        fields = ", ".join(f"completions[{position}]" for position in distinct.positions(error.rollouts)[:8])
-        raise ServiceError(
-            "rollout_too_long",
-            f"{fields or 'prompt (with its reference and tools) and completions'}: {error}. "
-            "Shorten them, use a judge with a longer context, or set the run's `truncate`",
-        ) from None

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rcrl_client.schemas import Group, Message, Reasoning, TextOrChat, ToolCall, message_answer, without_reasoning
+from rcrl_client.schemas.messages import RESULT_ROLES
 
 from ..judge.rollout import Call, Rollout, Task, Turn
-
-_RESULT_ROLES = ("tool", "function", "ipython")
 
 
 def read_group(group: Group, reasoning: Reasoning = "tagged") -> tuple[Task, list[Rollout]]:
@@ -28,29 +27,29 @@ class _Calls:
     def __init__(self, before: "_Calls | None" = None) -> None:
         self._count: int = before._count if before else 0
         self._by_id: dict[str, Call] = dict(before._by_id) if before else {}
-        self._waiting: list[Call] = list(before._waiting) if before else []  # of the assistant's last turn
+        self._waiting: dict[int, Call] = dict(before._waiting) if before else {}  # of the assistant's last turn
 
     def make(self, sent: Sequence[ToolCall]) -> tuple[Call, ...]:
-        self._waiting = []
+        self._waiting = {}
         for each in sent:
             self._count += 1
             given = each.function.arguments
             arguments = given if isinstance(given, str) else _json({} if given is None else given)
-            self._waiting.append(Call(self._count, each.function.name, arguments))
+            self._waiting[self._count] = Call(self._count, each.function.name, arguments)
         ids = [each.id for each in sent]
         uses = Counter(ids)
         # Some parsers give every call one id, which then says nothing.
-        self._by_id |= {id: call for id, call in zip(ids, self._waiting, strict=True) if id and uses[id] == 1}
-        return tuple(self._waiting)
+        self._by_id |= {id: call for id, call in zip(ids, self._waiting.values(), strict=True) if id and uses[id] == 1}
+        return tuple(self._waiting.values())
 
     def answered_by(self, result: Message) -> Call | None:
         """The call with its id, or else the first still waiting that has its tool's name."""
         if result.tool_call_id and self._by_id:
             call = self._by_id.get(result.tool_call_id)
         else:
-            call = next((call for call in self._waiting if result.name in (None, "", call.tool)), None)
-        if call in self._waiting:
-            self._waiting.remove(call)
+            call = next((call for call in self._waiting.values() if result.name in (None, "", call.tool)), None)
+        if call:
+            self._waiting.pop(call.number, None)
         return call
 
 
@@ -68,7 +67,7 @@ def _turns(messages: Sequence[Message], calls: _Calls, reasoning: Reasoning, con
         role = message.role.lower()
         if role == "assistant":
             turns.append(Turn(role, message_answer(message, reasoning, continued), calls.make(message.calls)))
-        elif role in _RESULT_ROLES:
+        elif role in RESULT_ROLES:
             call = calls.answered_by(message)
             tool, number = (call.tool, call.number) if call else (message.name, None)
             turns.append(Turn("tool", message.text.strip(), tool=tool, answers=number))

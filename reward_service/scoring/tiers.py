@@ -26,12 +26,16 @@ def require_scores(scores: Scores, criteria: Sequence[ActiveCriterion]) -> None:
 
 
 def tiers_of(
-    rollouts: Sequence[Rollout], scores: Scores, criteria: Sequence[ActiveCriterion], unfinished: Collection[int]
+    rollouts: Sequence[Rollout],
+    scores: Scores,
+    criteria: Sequence[ActiveCriterion],
+    unfinished: Collection[int],
+    too_long: Collection[Rollout],
 ) -> list[int]:
-    """EMPTY, or else from 1 up with no gaps: first by how many required scores it has, then by whether it finished."""
+    """EMPTY, or else from 1 up with no gaps: by the required scores it has, whether it finished, and whether it fits."""
     required = [scores[criterion.score] for criterion in criteria if criterion.required and criterion.score]
     keys = {
-        position: (sum(numbers[position] > 0 for numbers in required), position not in unfinished)
+        position: (sum(each[position] > 0 for each in required), position not in unfinished, rollout not in too_long)
         for position, rollout in enumerate(rollouts)
         if rollout.turns
     }

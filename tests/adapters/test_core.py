@@ -19,7 +19,7 @@ SHAPE = TrainingShape(group_size=2)
 RUBRIC = [{"description": "is vivid"}]
 FINE = group("Write.", ["good", "bad"])
 TIED = group("Write.", ["same", "same"])
-TOO_LONG = group("Write.", ["good " * 9000, "bad"])
+TOO_LONG = group("Write. " * 9000, ["good", "bad"])
 
 
 def started(name, shape=SHAPE, step=0, **options):
@@ -214,5 +214,3 @@ def test_a_function_that_fails_on_a_rollout_costs_that_group_alone(client, name)
     outcome = session.score([scored("1", "one"), scored("1", "4")], 0, "train")
     assert outcome.rewards == [[0.5, 0.5], [0, 1]]
     assert (outcome.metrics["rcrl/refused"], outcome.metrics["rcrl/score/number"]) == (0.5, 2)
-    with pytest.raises(TrainingStopped, match="score function 'number' failed: ValueError"):
-        session.score([scored("1", "two")], 1, "train")

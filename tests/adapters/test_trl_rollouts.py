@@ -1,5 +1,7 @@
 """What the service is sent, under real chat templates and TRL's real loops. Only the sampled tokens are scripted."""
 
+import pickle
+
 import pytest
 
 pytest.importorskip("trl")
@@ -22,7 +24,11 @@ def step(client, name, sent, tmp_path, monkeypatch):
 
     def step(tokenizer, rows, *rounds, options=None, limit=400, template=None, **trainer_options):
         script = iter([tokenizer.encode(text) for text in texts] for texts in rounds)
-        monkeypatch.setattr(GRPOTrainer, "_generate_single_turn", lambda *_, **__: (next(script), None, None))
+
+        def generate(_, prompts, *__, **___):
+            return next(script)[: len(prompts)], None, None
+
+        monkeypatch.setattr(GRPOTrainer, "_generate_single_turn", generate)
         trainer = make_trainer(
             RcrlReward(name, **options or {}),
             tmp_path,
@@ -192,3 +198,32 @@ def test_a_reference_and_tools_come_from_columns(step):
     options = {"reference_column": "answer", "tools_column": "offered"}
     (group,) = step(templates.tokenizer("qwen3"), [row], [f"41{END}", f"42{END}"], options=options)
     assert (group.reference, group.tools) == ("42", [{"name": "refund"}])
+
+
+def echo(value: str) -> str:
+    """Give it back.
+
+    Args:
+        value: Anything.
+    """
+    return [(each for each in ())] if value == "objects" else value
+
+
+ODD = ["NaN", "1e999", '"\\ud83d"', '{"\\ud83d": 1}', '[1, {"type": "x"}]', '["a"]', '"objects"', "9" * 5000]
+ODD += ["[" * depth + "]" * depth for depth in (40, 600, 1500)]
+
+
+@pytest.mark.parametrize("template", ["qwen3", "qwen3_5_nothink"])
+def test_no_argument_or_result_raises_out_of_the_trainer(step, template, monkeypatch):
+    form = {
+        "qwen3": '{"name": "echo", "arguments": {"value": @}}',
+        "qwen3_5_nothink": "<function=echo>\n<parameter=value>\n@\n</parameter>\n</function>",
+    }[template]
+    turns = [f"<tool_call>\n{form.replace('@', value)}\n</tool_call>" for value in ODD]
+    turns += ['<tool_call>\n{"name": "\\ud83d"}\n</tool_call>', "<tool_call>\n[1]\n</tool_call>", turns[0] * 1100]
+    monkeypatch.setattr("rcrl_client.adapters.trl.gather_object", lambda batch: pickle.loads(pickle.dumps(batch)))
+    options = {"tools": [echo], "options": {"truncate": True}}
+    rounds = [text + END for turn in turns for text in (turn, "good")], [f"Done.{END}"] * len(turns)
+    groups = step(templates.tokenizer(template), [{"prompt": ASK}] * len(turns), *rounds, limit=10**6, **options)
+    assert len(groups) == len(turns)
+    assert len(groups[-1].completions[0][0].calls) == 1100

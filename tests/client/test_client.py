@@ -107,17 +107,17 @@ async def test_a_slow_reply_is_not_retried(api):
 async def test_a_batch_is_chunked_and_keeps_errors_in_place(api, pauses):
     api.judge.context_length = 50
     groups = [GROUP | {"step": step} for step in range(40)]
-    groups[3], groups[20] = GROUP | {"completions": ["x" * 51, "y"]}, GROUP | {"prompt": "\ud800"}
+    groups[3], groups[20] = GROUP | {"completions": ["x" * 51, "y" * 51]}, GROUP | {"prompt": "\ud800"}
     groups[30] = GROUP | {"completions": ["x" * 2**23] * 3}
     call = {"function": {"name": "f", "arguments": json.loads("[" * 30 + "]" * 30)}}
-    groups[35] = GROUP | {"completions": [[{"role": "assistant", "tool_calls": [call]}]]}
+    groups[35] = GROUP | {"step": 35, "completions": [[{"role": "assistant", "tool_calls": [call]}]]}
     network = Flaky(api.app, httpx.ReadError("reset"))
     results = await AsyncClient(transport=network).score_groups(groups)
     faulty = {position: type(result) for position, result in enumerate(results) if isinstance(result, RcrlError)}
-    assert faulty == {3: ContentRefused, 20: InvalidRequest, 30: ContentRefused, 35: ContentRefused}
+    assert faulty == {3: ContentRefused, 20: InvalidRequest, 30: ContentRefused}
     assert all(result.step == position for position, result in enumerate(results) if position not in faulty)
     assert max(len(body["groups"]) for body in network.bodies) == CHUNK_GROUPS
-    assert (await api.read("/runs/default"))["groups"] == 36
+    assert (await api.read("/runs/default"))["groups"] == 37
 
 
 async def test_the_async_client_over_a_socket(service):

@@ -85,7 +85,7 @@ def test_a_service_that_restarts_with_another_judge_stops_the_run(tmp_path, engi
 
 def test_a_bad_group_never_fails_its_batch_mates(chat, engine, calm):
     good = [group | {"step": 5, "run": "mates"} for group in groups_at(5)]
-    too_long = good[0] | {"completions": ["word " * 10_000, "short"]}
+    too_long = good[0] | {"completions": ["word " * 10_000, "other " * 10_000]}
     no_step = good[0] | {"step": None}
     with chat.client() as client, calm.client() as calm_client:
         for each in client, calm_client:

@@ -19,9 +19,7 @@ def message(**fields):
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
-        ({"completions": ["a", "\ud800"]}, "completions[1]: holds a lone surrogate"),
-        ({"completions": [message(content="\udfff")]}, "completions[0][0].content: holds a lone surrogate"),
-        ({"completions": [message(tool_calls=[{"function": {"name": "f", "arguments": "\ud800"}}])]}, "arguments"),
+        ({"too_long": [0]}, "too_long: each position"),
         ({"prompt": "\ud800"}, "prompt"),
         ({"id": "\ud800"}, "id"),
         ({"\ud800": 1}, "lone surrogate"),

@@ -88,7 +88,7 @@ def test_a_bad_option_is_named(options, error, cause):
 
 def test_a_faulty_group_spares_the_others_and_a_failed_judge_raises(scorer):
     scorer.judge.context_length = 9
-    good, long = scorer.score_groups([GROUP, GROUP | {"completions": ["a", "b" * 10]}])
+    good, long = scorer.score_groups([GROUP, GROUP | {"completions": ["a" * 10, "b" * 10]}])
     assert (type(good), type(long), "completions[1]" in long.message) == (Result, ContentRefused, True)
     scorer.judge.failing = True
     with pytest.raises(Unavailable, match="judge is down"):

@@ -181,10 +181,11 @@ async def test_what_the_judge_sees(api, reasoning, completion, judged):
 async def test_nothing_is_cut_silently(api):
     api.judge.context_length = 5
     completions = ["a long one", "b", "a long one"]
-    message = refused(await api.post_group(completions=completions), 422, "rollout_too_long")
+    message = refused(await api.post_group(completions=["a long one", "", "another"]), 422, "rollout_too_long")
     assert "completions[0], completions[2]" in message
     assert "truncate" in message
     assert (await api.read("/runs/default"))["groups"] == 0
+    assert (await api.score(completions=completions))["too_long"] == [0, 2]
     await api.put_run(truncate=True)
     assert (await api.score(run="r", completions=completions))["truncated"] == [0, 2]
 

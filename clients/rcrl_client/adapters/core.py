@@ -189,6 +189,7 @@ def _summary(results: Sequence[Result]) -> dict[str, float]:
         "spread": fmean(max(result.rewards) - min(result.rewards) for result in results),
         "tied": fmean(map(is_tied, results)),
         "empty": sum(len(result.empty) for result in results) / rollouts,
+        "too_long": sum(len(result.too_long) for result in results) / rollouts,
         "truncated": sum(len(result.truncated) for result in results) / rollouts,
     }
     for name in Diagnostics.model_fields:

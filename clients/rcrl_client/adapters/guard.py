@@ -20,15 +20,14 @@ class Guard:
         self._groups = self._refused = self._tied = 0
 
     def observe(self, outcomes: Sequence[Result | ContentRefused]) -> None:
-        refusal, empty = None, False
+        """What a policy wrote can cost its group, as a tie does. Only the data set's faults add up to a share."""
+        refusal = None
         for outcome in outcomes:
             self._groups += 1
-            if isinstance(outcome, ContentRefused):
+            self._tied = self._tied + 1 if isinstance(outcome, ContentRefused) or is_tied(outcome) else 0
+            if isinstance(outcome, ContentRefused) and outcome.message.startswith("prompt"):
                 self._refused += 1
                 refusal = outcome
-            else:
-                self._tied = self._tied + 1 if is_tied(outcome) else 0
-                empty = len(outcome.empty) == len(outcome.rewards)
         # One refusal early on says nothing about their share.
         if refusal and self._refused > max(1, MAX_REFUSED_SHARE * self._groups):
             raise TrainingStopped(
@@ -36,10 +35,14 @@ class Guard:
                 f"{MAX_REFUSED_SHARE:.0%}. The last: {refusal}",
                 "too_many_refused",
             )
-        if self._tied >= self._max_tied:
-            cause = (
-                "every rollout is empty: its reasoning never closes within the length limit, or `reasoning` is wrong"
-                if empty
-                else "the rollouts are identical, or the judge cannot tell them apart"
-            )
-            raise TrainingStopped(f"{self._tied} training groups in a row gave no advantage; {cause}", "no_signal")
+        if outcomes and self._tied >= self._max_tied:
+            message = f"{self._tied} training groups in a row gave no advantage; {_cause(outcomes[-1])}"
+            raise TrainingStopped(message, "no_signal")
+
+
+def _cause(last: Result | ContentRefused) -> str:
+    if isinstance(last, ContentRefused):
+        return f"the last was refused: {last}"
+    if len(last.empty) == len(last.rewards):
+        return "every rollout is empty: its reasoning never closes within the length limit, or `reasoning` is wrong"
+    return "the rollouts are identical, or the judge cannot tell them apart"

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import math
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -34,6 +35,10 @@ _OF_A_BATCH: dict[str, Callable[[Any, SampledRollout], Any]] = {
     "completions": lambda prompt, rollout: rollout.answer if isinstance(prompt, str) else rollout.turns,
     "completion_ids": lambda _, rollout: list(rollout.tokens),
 }
+
+
+class _BadReturn(TypeError):
+    pass
 
 
 class ScoreFunction:
@@ -71,7 +76,7 @@ class ScoreFunction:
             (values,) = _outcomes([(self._function, (), {key: [a[key] for a in arguments] for key in arguments[0]})])
             values = plain(values)
             if not isinstance(values, Exception) and not (isinstance(values, list) and len(values) == len(rollouts)):
-                values = TypeError(f"it takes `completions`, so it must return a list of {len(rollouts)} numbers")
+                values = _BadReturn(f"it takes `completions`, so it must return a list of {len(rollouts)} numbers")
             values = [values] * len(rollouts) if isinstance(values, Exception) else values
         else:
             answers = [(rollout.answer,) if self._takes_answer else () for rollout in rollouts]
@@ -106,7 +111,7 @@ class ScoreFunctions:
         for function in self._functions:
             for n, value in enumerate(function(prompts, rollouts, rows)):
                 if isinstance(value, Exception):
-                    scored[n] = replace(scored[n], fault=f"score function {function.name!r} failed: {value!r:.300}")
+                    scored[n] = replace(scored[n], fault=f"score function {function.name!r} failed: {_cause(value)}")
                 else:
                     scored[n] = replace(scored[n], scores={**scored[n].scores, function.name: value})
         return scored
@@ -178,6 +183,14 @@ def _outcomes(calls: Sequence[tuple[Callable[..., Any], tuple[Any, ...], dict[st
     return values
 
 
+def _cause(error: Exception) -> str:
+    """A function's own message is left out, because that may quote the rollout."""
+    if isinstance(error, _BadReturn):
+        return str(error)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+    return type(error).__name__ + "".join(f" at {frame.filename}:{frame.lineno}" for frame in frames[:1])
+
+
 def _number(value: Any) -> float | Exception:
     value = plain(value)
     if isinstance(value, Exception):
@@ -185,4 +198,4 @@ def _number(value: Any) -> float | Exception:
     if isinstance(value, int | float) and abs(value) <= sys.float_info.max and math.isfinite(value):
         return float(value)
     shown = value if value is None or isinstance(value, float) else type(value).__name__
-    return TypeError(f"it returned {shown}, not a finite number, True or False")
+    return _BadReturn(f"it returned {shown}, not a finite number, True or False")

@@ -11,6 +11,7 @@ from ..schemas import Message, Reasoning, message_answer, without_reasoning
 from ..schemas.messages import REASONING_KEYS
 from .decoding import RolloutDecoder
 from .rollouts import SampledRollout, Turn
+from .trl_tools import forgiving, portable
 
 _NOTHING: Sequence[Any] = (None, None, None)
 
@@ -26,7 +27,8 @@ class RolloutReader:
 
         # Only here are the prompts' tokens, and the mask that is a `rollout_func`'s `env_mask` or the tools' own.
         def watched(*args: Any, **kwargs: Any) -> Any:
-            output = generate(*args, **kwargs)
+            with forgiving(trainer, self.tokenizer):
+                output = generate(*args, **kwargs)
             self._generated = output[:3]
             return output
 
@@ -77,7 +79,7 @@ class RolloutReader:
             else:
                 content = answer
             turns.append(turn | {"content": content})
-        return turns
+        return list(map(portable, turns))
 
     def _holds_reasoning(self, answer: str, message: Turn) -> bool:
         """Whether the tokenizer's parser knows a marking that we do not."""

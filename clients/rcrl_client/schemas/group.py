@@ -48,6 +48,9 @@ class Group(Input):
     tools: Annotated[list[Tool], Field(max_length=MAX_TOOLS)] | None = Field(
         None, exclude_if=unset, description="The tools that the policy was offered, as JSON schemas."
     )
+    too_long: Annotated[list[Position], Field(max_length=MAX_ROLLOUTS)] | None = Field(
+        None, exclude_if=unset, description='Positions of the rollouts that are too large to send, and stand as `""`.'
+    )
     scores: Annotated[dict[Name, Numbers], Field(max_length=MAX_SCORES)] | None = Field(
         None, exclude_if=unset, description="The caller's own numbers, one for each rollout. Higher is better."
     )
@@ -63,6 +66,8 @@ class Group(Input):
                 raise ValueError(f"scores.{name}: has {len(numbers)} number(s) for {size} rollout(s)")
         if self.unfinished and max(self.unfinished) >= size:
             raise ValueError(f"unfinished: positions count from 0, so with {size} rollout(s) the last is {size - 1}")
+        if any(position >= size or self.completions[position] for position in self.too_long or ()):
+            raise ValueError('too_long: each position, from 0, must be that of a completion that is ""')
         for criterion in self.criteria or []:
             if criterion.score and criterion.score not in scores:
                 raise ValueError(f"scores: has no {criterion.score!r}, which criterion {criterion.name!r} needs")
@@ -140,6 +145,7 @@ class Result(Output):
     usage: Usage
     diagnostics: Diagnostics
     empty: list[int] = Field([], description="Positions of the rollouts that had no answer.")
+    too_long: list[int] = Field([], description="Positions of the rollouts that the judge could not take. They lose.")
     truncated: list[int] = Field([], description="Positions of the rollouts that were cut to fit the judge.")
     unfinished: list[int] = Field([], description="Positions of the rollouts that the caller marked as unfinished.")
     progress: Progress | None = Field(None, description="For `eval` groups.")

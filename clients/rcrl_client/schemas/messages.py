@@ -2,15 +2,19 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Discriminator, Field, JsonValue, Tag, model_validator
 
 from .base import Input, Json, Text, unset
-from .limits import MAX_MESSAGES
+from .mending import as_arguments, as_result, as_text, kind_of, mended
 
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text")
+RESULT_ROLES = ("tool", "function", "ipython")
 
-CallId = Annotated[str, Field(max_length=4096, coerce_numbers_to_str=True)]
+# A policy or a tool wrote these, so no value of them, and no number of them, is a reason to refuse a group.
+Words = Annotated[str, BeforeValidator(mended)]
+Label = Annotated[str, BeforeValidator(as_text)]
+Arguments = Annotated[JsonValue, BeforeValidator(as_arguments)]
 
 
 def text_or_list(expected: str) -> Discriminator:
@@ -29,17 +33,17 @@ class _ChatInput(Input):
 
 class TextPart(_ChatInput):
     type: Literal["text", "input_text", "output_text"]
-    text: Text
+    text: Words
 
 
 class Function(_ChatInput):
-    name: Text
-    arguments: Json = None
+    name: Label
+    arguments: Arguments = None
 
 
 class ToolCall(_ChatInput):
     function: Function
-    id: CallId | None = Field(None, exclude_if=unset)
+    id: Label | None = Field(None, exclude_if=unset)
 
 
 def _named_tool(tool: dict[str, Any]) -> dict[str, Any]:
@@ -52,7 +56,7 @@ def _named_tool(tool: dict[str, Any]) -> dict[str, Any]:
 Tool = Annotated[dict[Text, Json], AfterValidator(_named_tool)]
 
 Content = Annotated[
-    Annotated[Text, Tag("<text>")] | Annotated[list[TextPart], Field(max_length=MAX_MESSAGES), Tag("<list>")],
+    Annotated[Words, Tag("<text>")] | Annotated[list[TextPart], Tag("<list>")],
     text_or_list("text or a list of text parts"),
 ]
 
@@ -60,21 +64,23 @@ Content = Annotated[
 class Message(_ChatInput):
     role: Annotated[str, Field(pattern=r"^[A-Za-z_]{1,32}$")]
     content: Content | None = None
-    tool_calls: Annotated[list[ToolCall], Field(max_length=MAX_MESSAGES)] | None = None
-    reasoning_content: Text | None = Field(None, description="Reasoning already split from `content`. Never judged.")
+    tool_calls: list[ToolCall] | None = None
+    reasoning_content: Words | None = Field(None, description="Reasoning already split from `content`. Never judged.")
     function_call: Function | None = Field(None, exclude_if=unset, description="The older form of one call.")
-    refusal: Text | None = Field(None, exclude_if=unset, description="Judged as the message's words.")
-    tool_call_id: CallId | None = Field(None, exclude_if=unset, description="The call that this result answers.")
-    name: Text | None = Field(None, exclude_if=unset, description="Of the tool that gave this result, or the speaker.")
+    refusal: Words | None = Field(None, exclude_if=unset, description="Judged as the message's words.")
+    tool_call_id: Label | None = Field(None, exclude_if=unset, description="The call that this result answers.")
+    name: Label | None = Field(None, exclude_if=unset, description="Of the tool that gave this result, or the speaker.")
 
     @model_validator(mode="before")
     @classmethod
     def _as_chat_apis_write_it(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
+        if "content" in value and str(value.get("role")).lower() in RESULT_ROLES:
+            value = value | {"content": as_result(value["content"])}
         reasoning = [value[key] for key in REASONING_KEYS if value.get(key) is not None]
         if isinstance(parts := value.get("content"), list):
-            spoken = [_as_text(part) for part in parts if _kind(part) not in _REASONING_PARTS]
+            spoken = [_spoken(part) for part in parts if kind_of(part) not in _REASONING_PARTS]
             reasoning += [""] * (len(spoken) < len(parts))
             value = value | {"content": spoken}
         # Otherwise a misspelt `content` would be scored as an empty rollout.
@@ -97,18 +103,13 @@ class Message(_ChatInput):
         return self.tool_calls or ([ToolCall(function=self.function_call)] if self.function_call else [])
 
 
-def _kind(part: Any) -> Any:
-    return part.get("type") if isinstance(part, dict) else None
+def _spoken(part: Any) -> Any:
+    return {"type": "text", "text": part.get("refusal")} if kind_of(part) == "refusal" else part
 
 
-def _as_text(part: Any) -> Any:
-    return {"type": "text", "text": part.get("refusal")} if _kind(part) == "refusal" else part
-
-
-TextOrChat = Annotated[
-    Annotated[Text, Tag("<text>")] | Annotated[list[Message], Field(max_length=MAX_MESSAGES), Tag("<list>")],
-    text_or_list("text or a list of chat messages"),
-]
+_Chat = Annotated[list[Message], Tag("<list>")]
+_TEXT_OR_CHAT = text_or_list("text or a list of chat messages")
+TextOrChat = Annotated[Annotated[Text, Tag("<text>")] | _Chat, _TEXT_OR_CHAT]
 
 
 def _has_answer(completion: str | list[Message]) -> str | list[Message]:
@@ -118,4 +119,4 @@ def _has_answer(completion: str | list[Message]) -> str | list[Message]:
     return completion
 
 
-Completion = Annotated[TextOrChat, AfterValidator(_has_answer)]
+Completion = Annotated[Annotated[Words, Tag("<text>")] | _Chat, _TEXT_OR_CHAT, AfterValidator(_has_answer)]

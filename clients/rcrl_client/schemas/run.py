@@ -44,7 +44,7 @@ class RunSettings(Input):
     pacing: Literal["fixed", "adaptive"] = "fixed"
     min_steps_per_stage: StepCount | None = Field(None, description="Adaptive. Defaults to 0.3 `steps_per_stage`.")
     max_steps_per_stage: StepCount | None = Field(None, description="Adaptive. Defaults to 3 `steps_per_stage`.")
-    truncate: bool = Field(False, description="Cut rollouts that exceed the judge's context instead of refusing.")
+    truncate: bool = Field(False, description="Cut rollouts that exceed the judge's context. Otherwise they lose.")
     unfinished: Literal["judge", "lose"] = Field(
         "judge", description="`lose` makes a rollout that a group marks as unfinished lose to every finished one."
     )

@@ -35,6 +35,8 @@ class JudgingRun:
             for (position, _), outcome in zip(
                 batch, self.client.score_groups([g | ours for _, g in batch]), strict=True
             ):
+                if isinstance(outcome, Result) and outcome.too_long:
+                    outcome = ContentRefused("a rollout does not fit the judge's context.", "rollout_too_long")
                 if isinstance(outcome, InvalidRequest):
                     remedy = " Lower --max-tokens, or pass --truncate." if isinstance(outcome, ContentRefused) else ""
                     raise ValueError(f"prompt {position + 1}: {outcome.message}{remedy}")

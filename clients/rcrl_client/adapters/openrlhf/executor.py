@@ -25,6 +25,7 @@ LOGGED = [
     f"rcrl/{name}"
     for name in (
         *("step", "stage", "spread", "tied", "empty", "truncated", "unfinished", "refused", "seconds", "alerts"),
+        "too_long",
         *("win_rate", "win_rate_low", "win_rate_high", "win_rate_step"),
         *Diagnostics.model_fields,
     )
