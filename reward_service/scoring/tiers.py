@@ -32,7 +32,7 @@ def tiers_of(
     unfinished: Collection[int],
     too_long: Collection[Rollout],
 ) -> list[int]:
-    """EMPTY, or else from 1 up with no gaps: by the required scores it has, whether it finished, and whether it fits."""
+    """EMPTY, or else from 1 up with no gaps: by the required scores it has, whether it finished, and if it fits."""
     required = [scores[criterion.score] for criterion in criteria if criterion.required and criterion.score]
     keys = {
         position: (sum(each[position] > 0 for each in required), position not in unfinished, rollout not in too_long)
