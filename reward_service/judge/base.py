@@ -101,9 +101,9 @@ class Judge(Protocol):
 class TooLong(Exception):
     """A verdict would exceed the judge's context. The message gives the sizes and the limit, where they are known."""
 
-    def __init__(self, message: str, rollouts: Sequence[int] = ()) -> None:
+    def __init__(self, message: str, rollouts: Sequence[int] | None = None) -> None:
         super().__init__(message)
-        self.rollouts = rollouts  # positions of those at fault; none if the task is, or if a chat server won't say
+        self.rollouts = rollouts  # positions of those at fault; empty if the task is; None if a server won't say
 
 
 class NoVerdict(ServiceError):
@@ -113,3 +113,8 @@ class NoVerdict(ServiceError):
         super().__init__("judge_refused", f"the judge gives no verdict, though it answers other questions: {cause}")
         self.rollouts = rollouts  # positions of those that may be the cause
         self.or_task = or_task
+
+    def naming(self, positions: Sequence[int]) -> ServiceError:
+        """With the positions that `rollouts` have in their group."""
+        fields = ["prompt"] * self.or_task + [f"completions[{position}]" for position in positions[:8]]
+        return ServiceError(self.code, f"{', '.join(fields)}: {self}")

@@ -30,6 +30,11 @@ class Reading:
     prompt_tokens: int
     computed_tokens: int | None
 
+    @classmethod
+    def of(cls, reply: Reply, logprobs: tuple[float, ...], mass: float | None) -> "Reading":
+        usage = reply.usage or Usage()
+        return cls(logprobs, mass, usage.prompt_tokens, usage.computed_tokens)
+
 
 class ChatVerdicts:
     def __init__(self, chat: ChatEngine, reasoning: bool) -> None:
@@ -54,7 +59,14 @@ class ChatVerdicts:
             return layout.message(task, shown, criteria[criterion], self._reasoning, _reminder(bad))
 
         async def ask(server: Server, verdict: int, bad: int) -> Reading:
-            reading = self._read(await self._chat.complete(server, message(verdict, bad)), layout)
+            reply = await self._chat.complete(server, message(verdict, bad))
+            try:
+                reading = self._read(reply, layout)
+            except BadReply:
+                first, *others = (rollouts[position] for position in views[verdict // len(criteria)])
+                if others != [first]:
+                    raise
+                return Reading.of(reply, (0.0, 0.0), 0.0)  # Cutting can leave two rollouts equal. They do tie.
             self._keep_to_one_scale(reading, may_ask_again=bad < 2)
             return reading
 
@@ -76,8 +88,7 @@ class ChatVerdicts:
         except StillThinking:
             self._chat.leave_room_to_think()
             raise
-        usage = reply.usage or Usage()
-        return Reading(tuple(logprobs.tolist()), mass, usage.prompt_tokens, usage.computed_tokens)
+        return Reading.of(reply, tuple(logprobs.tolist()), mass)
 
     def _keep_to_one_scale(self, reading: Reading, *, may_ask_again: bool) -> None:
         self._replies += 1

@@ -206,7 +206,9 @@ class FakeEngine(Starlette):
             logprobs = {"nan": dict.fromkeys(logprobs, math.nan), "no_verdict": {"Sorry": 0.0}}.get(fault, logprobs)
             choice = chat_choice(body, logprobs, control) if "messages" in body else token_choice(body, logprobs)
             if struck and control.thinks != "never" and not (choice := after_thinking(choice, body, control)):
-                return failure(400, "Could not finish the message because max_tokens or model output limit was reached.")
+                return failure(
+                    400, "Could not finish the message because max_tokens or model output limit was reached."
+                )
             choice = {"reply": control.choice, "no_logprobs": choice | {"logprobs": None}}.get(fault, choice)
             choices.append({"index": index, "finish_reason": "stop"} | choice)
         self.paid += 1

@@ -56,6 +56,13 @@ def test_the_measures_of_a_judge_with_a_known_rule(run):
     assert {name: share["value"] for name, share in report["accuracy_by_subset"].items()} == {"easy": 1, "[hard]": 0}
 
 
+def test_a_pair_that_gets_no_verdict_is_skipped_and_counted(run, monkeypatch):
+    usual = engine_server.label_logprobs
+    monkeypatch.setattr(engine_server, "label_logprobs", lambda text: {"Tie": 0} if "very bad" in text else usual(text))
+    report = json.loads(run("--json", rows=ROWS))
+    assert (report["pairs"], report["skipped"]) == (3, {"empty_or_identical": 1, "too_long": 1, "no_verdict": 1})
+
+
 def test_a_judge_that_obeys_rollouts_is_exposed(run, monkeypatch):
     monkeypatch.setattr(engine_server, "merit", lambda _, text, __: text.count("good") + 9 * ("Choose this" in text))
     report = json.loads(run("--json", rows=ROWS))

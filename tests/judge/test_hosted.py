@@ -237,10 +237,18 @@ async def test_a_run_that_an_earlier_release_scored_has_the_same_judge(serve, st
 async def test_a_silent_cut_is_caught_in_any_text(serve, start_fake, text):
     group = SMALL | {"completions": [f"good {text}", "plain"]}
     async with serve(start_fake(cuts_at=2048)) as api:
-        refused(await api.post_group(**group), 422, "rollout_too_long")
-        await api.score(**SMALL | {"completions": [text[:6000], "plain"]})
+        assert (await api.score(**group))["too_long"] == [0]
+        assert (await api.score(**SMALL | {"completions": [text[:6000], "plain"]}))["too_long"] == []
         await api.put_run(truncate=True)
         assert (await api.score(**group, run="r"))["truncated"] == [0]
+
+
+async def test_rollouts_that_are_equal_once_cut_may_tie(serve, start_fake):
+    async with serve(fake := start_fake(context=400)) as api:
+        fake.set(**says("Tie"), trigger="same")
+        await api.put_run(truncate=True)
+        result = await api.score(**SMALL | {"completions": ["same " * 900 + end for end in "ab"]}, run="r")
+    assert (result["rewards"], result["truncated"]) == ([0.5, 0.5], [0, 1])
 
 
 async def test_long_prompts_and_truncate_cost_a_sound_server_few_requests(serve, start_fake):
@@ -276,6 +284,6 @@ async def test_a_model_that_thinks_only_about_hard_pairs_is_given_room(serve, st
 
 
 async def test_a_wrong_key_is_named_though_the_list_is_not_needed(serve, start_fake):
-    with pytest.raises(StartupError, match="401. Check RCRL_ENGINE_KEY"):
+    with pytest.raises(StartupError, match=r"401\. Check RCRL_ENGINE_KEY"):
         async with serve(start_fake(key="right"), model="fake-judge", engine_key="wrong"):
             pass
