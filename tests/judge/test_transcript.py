@@ -42,7 +42,7 @@ async def prompt_of(request, tokenizer, start_fake):
             async with open_judge(JudgeConfig(engine="openai", engine_url=start_fake().url)) as judge:
                 case = await judge.prepare(task, rollouts, ["is kind"], paired=True, truncate=False)
                 sent, complete = [], judge.chat.complete
-                judge.chat.complete = lambda *given: sent.append(given[2](0)) or complete(*given)
+                judge.chat.complete = lambda server, message: sent.append(message) or complete(server, message)
                 await case.compare([(0, 1)], ["is kind"])
             [prompt] = sent
         return [part for _, part in re.findall(r"<(task|Response [AB])>\n(.*?)\n</\1>", prompt, re.DOTALL)]
