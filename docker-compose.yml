@@ -23,6 +23,7 @@ x-replica: &replica
     RCRL_HOST: 0.0.0.0
     RCRL_PORT: "8000"
     RCRL_STORE: redis://redis:6379/0
+    RCRL_STORE_PASSWORD_FILE: /redis/password
     RCRL_TOKEN: ""  # Prometheus and the trainer read the file, so nothing may override it
     RCRL_TOKEN_FILE: /state/token
     RCRL_MODEL:
@@ -33,7 +34,10 @@ x-replica: &replica
     RCRL_DTYPE:
     RCRL_SKIP_JUDGE_CHECK:
     HF_TOKEN:
-  volumes: ["state:/state", "models:/models"]
+  volumes:
+    - state:/state
+    - models:/models
+    - {type: volume, source: redis, target: /redis, read_only: true, volume: {nocopy: true}}
   networks: [default, store]
   depends_on:
     redis: {condition: service_healthy}
@@ -79,12 +83,27 @@ services:
     <<: *container
     image: redis:8.8.3-alpine
     user: redis
+    # The first start draws a password, which the replicas read. It goes by standard input, since `ps` shows arguments.
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        if [ ! -s /data/password ]; then
+          od -An -N32 -tx1 /dev/urandom | tr -d ' \n' > /data/password.new
+          chmod 644 /data/password.new
+          mv /data/password.new /data/password
+        fi
+        umask 077
+        exec "$$@" - <<END
+        requirepass $$(cat /data/password)
+        END
+      - sh
     # A reply is sent only once its count is on disk, and nothing is ever evicted.
-    command: redis-server --appendonly yes --appendfsync always --save "" --maxmemory-policy noeviction --protected-mode no
+    command: redis-server --appendonly yes --appendfsync always --save "" --maxmemory-policy noeviction
     volumes: ["redis:/data"]
     networks: [store]
     healthcheck:
-      test: [CMD, redis-cli, -e, ping]
+      test: [CMD, sh, -c, 'REDISCLI_AUTH="$$(cat /data/password)" redis-cli -e "$$@" ping', sh]
       interval: 5s
       start_period: 5m
     stop_grace_period: 1m

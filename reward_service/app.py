@@ -36,7 +36,7 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
     """The service as an ASGI app. A `judge` replaces the one that the settings describe."""
     access = Access.of(_given_token(settings), settings.host, settings.port)
     async with AsyncExitStack() as stack:
-        backend = await stack.enter_async_context(open_backend(settings.store))
+        backend = await stack.enter_async_context(open_backend(settings.store, settings.store_password_file))
         host = Host(backend, _fail)
         judge = progress_judge = judge or await stack.enter_async_context(
             open_checked(settings, settings.skip_judge_check, host)
@@ -50,6 +50,7 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
             max_queued=settings.max_queued_groups,
             grace=settings.disconnect_grace,
         )
+        stack.push_async_callback(service.runs.scrubber.aclose)
         stack.push_async_callback(service.in_flight.aclose)
         log.info(
             "judge ready",

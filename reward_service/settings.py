@@ -18,6 +18,7 @@ class Settings(BaseSettings, JudgeConfig):
     host: str = Field("127.0.0.1", description="Any address but loopback needs a token.")
     port: int = Field(8000, ge=1, le=65535, description="The port to listen on.")
     store: str = Field("rcrl.db", description="A SQLite file, or a redis:// URL.")
+    store_password_file: Path | None = Field(None, description="Holds the password of a Redis store.")
     token: SecretStr | None = None
     token_file: Path | None = Field(None, description="Holds a token for every route. If missing, it is written.")
     skip_judge_check: bool = Field(False, description="Serve a judge even if it fails the start-up check.")

@@ -22,7 +22,7 @@ def service_routes(service: RewardService, metrics: Metrics) -> APIRouter:
 
     @router.get("/readyz", responses=documented(503))
     async def readyz() -> Health:
-        """The judge and the store both answer."""
+        """The judge answers, and the store takes a write."""
         await require_ready(service)
         return Health(status="ok")
 

@@ -1,16 +1,13 @@
 """`rcrl runs`: see, steer, amend and move runs."""
 
-import asyncio
-import os
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rcrl_client import Client, Run
 
-from ..settings import Settings
-from .options import Url, with_settings
+from .options import Url
+from .transfer import backup, export, import_
 
 app = typer.Typer(help="See, steer, amend and move runs.", no_args_is_help=True)
 
@@ -86,31 +83,6 @@ def delete(name: str, url: Url = None) -> None:
     _client(url).delete_run(name)
 
 
-@app.command()
-@with_settings("store")
-def export(settings: Settings, name: str, file: Annotated[Path | None, typer.Argument()] = None) -> None:
-    """Write a run from a store to FILE, or to standard output. It includes the rollouts that the run keeps."""
-    from ..runs.transfer import export_run
-    from ..store.opening import open_backend
-
-    async def read() -> str:
-        async with open_backend(settings.store, create=False) as backend:
-            return (await export_run(backend, name)).model_dump_json()
-
-    content = asyncio.run(read())
-    with open(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600) if file else os.dup(1), "wb") as output:
-        output.write(content.encode() + b"\n")
-
-
-@app.command("import")
-@with_settings("store")
-def import_(settings: Settings, file: Annotated[typer.FileText, typer.Argument(encoding="utf-8-sig")]) -> None:
-    """Add an exported run to a store. FILE may be - for standard input."""
-    from ..runs.transfer import import_run
-    from ..store.opening import open_backend
-
-    async def write() -> str:
-        async with open_backend(settings.store) as backend:
-            return await import_run(backend, file.read())
-
-    print(f"Imported run {asyncio.run(write())}.")
+app.command()(export)
+app.command("import")(import_)
+app.command()(backup)

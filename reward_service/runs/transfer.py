@@ -8,8 +8,6 @@ from ..errors import ServiceError
 from ..store.backend import FORMAT, RECORD, TABLES, Backend, Changes, Table, require_format
 from .records import RunRecord
 
-_ATTEMPTS = 20
-
 
 class Export(BaseModel):
     format: int
@@ -18,17 +16,11 @@ class Export(BaseModel):
 
 
 async def export_run(backend: Backend, name: str) -> Export:
-    for _ in range(_ATTEMPTS):
-        before = await backend.get(name, [RECORD])
-        if not before:
-            raise ServiceError("run_not_found", f"this store has no run {name!r}")
-        tables = {}
-        for table in TABLES:
-            rows = await backend.get(name, [(table, key) for key in await backend.keys(name, table)])
-            tables[table] = {key: value for (_, key), value in rows.items()}
-        if await backend.get(name, [RECORD]) == before:
-            return Export(format=FORMAT, name=name, tables=tables)
-    raise ServiceError("store_unavailable", f"run {name!r} changed during every attempt to copy it; pause its trainer")
+    rows = await backend.snapshot(name)
+    if RECORD not in rows:
+        raise ServiceError("run_not_found", f"this store has no run {name!r}")
+    tables = {table: {key: value for (of, key), value in rows.items() if of == table} for table in TABLES}
+    return Export(format=FORMAT, name=name, tables=tables)
 
 
 async def import_run(backend: Backend, content: str) -> str:

@@ -30,13 +30,18 @@ class Backend(Protocol):
 
     async def keys(self, run: str, table: Table) -> list[str]: ...
 
+    async def snapshot(self, run: str) -> dict[Row, str]:
+        """All of the run's rows, as they stood at one moment."""
+
     async def write(self, run: str, expected: str | None, changes: Changes) -> bool:
         """Apply all of `changes` if the run's RECORD row is still `expected`, and otherwise none."""
 
     async def delete(self, run: str) -> None: ...
 
-    async def scrub(self) -> None:
-        """Remove deleted rows from the backend's files, too."""
+    async def scrub(self) -> bool:
+        """Remove deleted rows from the backend's files, too. False if that has to be tried again."""
+
+    async def measurements(self) -> dict[str, str]: ...
 
     async def measurement(self, key: str) -> str | None:
         """Of a judge. These belong to no run, and are not exported."""
@@ -44,7 +49,8 @@ class Backend(Protocol):
     async def keep_measurement(self, key: str, value: str) -> str:
         """Keep `value` unless the key has one already, and return the one that stands."""
 
-    async def ping(self) -> None: ...
+    async def ping(self) -> None:
+        """Make a write that changes no run."""
 
     async def aclose(self) -> None: ...
 

@@ -10,11 +10,12 @@ from .sqlite import SqliteBackend
 
 
 @asynccontextmanager
-async def open_backend(location: str, *, create: bool = True) -> AsyncIterator[Backend]:
+async def open_backend(location: str, password_file: Path | None = None, *, create: bool = True) -> AsyncIterator[Backend]:
     if location.startswith(("redis://", "rediss://", "unix://")):
         from .redis import RedisBackend
 
-        async with aclosing(RedisBackend(location)) as redis:
+        password = password_file.read_text("utf-8-sig").strip() if password_file else None
+        async with aclosing(RedisBackend(location, password)) as redis:
             await redis.check_format()
             yield redis
     elif "://" in location or not location:

@@ -1,19 +1,20 @@
 """The backend that replicas share: a Redis hash for each table of each run."""
 
+import asyncio
 import json
-from collections.abc import Awaitable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import ConnectionError, RedisError
+from redis.exceptions import ConnectionError, RedisError, ResponseError
 
 from ..errors import ServiceError, StartupError
 from .backend import FORMAT, RECORD, TABLES, Changes, Row, Table, require_format
 
-_NAMES, _FORMAT, _MEASUREMENTS = "rcrl:runs", "rcrl:format", "rcrl:measurements"
+_NAMES, _FORMAT, _MEASUREMENTS, _PING = "rcrl:runs", "rcrl:format", "rcrl:measurements", "rcrl:ping"
+_REWRITING = "aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress"
 
 # KEYS: names, format, the run's tables. ARGV: run, format, expected record, then JSON commands on tables by position.
 _WRITE = f"""
@@ -29,10 +30,11 @@ return 1
 
 
 class RedisBackend:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, password: str | None = None) -> None:
         try:
             pool = BlockingConnectionPool.from_url(
                 url,
+                password=password,
                 decode_responses=True,
                 max_connections=16,
                 socket_timeout=10,
@@ -66,6 +68,13 @@ class RedisBackend:
     async def keys(self, run: str, table: Table) -> list[str]:
         return list(await _call(self._redis.hkeys(_hash(run, table))))
 
+    async def snapshot(self, run: str) -> dict[Row, str]:
+        reads = self._redis.pipeline(transaction=True)
+        for table in TABLES:
+            reads.hgetall(_hash(run, table))
+        found = zip(TABLES, await _call(reads.execute()), strict=True)
+        return {(table, key): value for table, rows in found for key, value in rows.items()}
+
     async def write(self, run: str, expected: str | None, changes: Changes) -> bool:
         commands: list[list[object]] = [["UNLINK", TABLES.index(table)] for table in changes.cleared]
         for (table, key), value in changes.rows.items():
@@ -80,13 +89,12 @@ class RedisBackend:
         removal.srem(_NAMES, run)
         await _call(removal.execute())
 
-    async def scrub(self) -> None:
-        # Redis's own files hold the text until they are rewritten. A managed Redis may forbid asking for that.
-        with suppress(RedisError):
-            if (await self._redis.info("persistence")).get("aof_enabled"):
-                await self._redis.bgrewriteaof()
-            if (await self._redis.config_get("save")).get("save"):
-                await self._redis.bgsave(schedule=True)
+    async def scrub(self) -> bool:
+        """Redis's own files hold the text until they are rewritten."""
+        return bool(await _call(self._rewrite(self._rewrite_log)) and await _call(self._rewrite(self._save)))
+
+    async def measurements(self) -> dict[str, str]:
+        return dict(await _call(self._redis.hgetall(_MEASUREMENTS)))
 
     async def measurement(self, key: str) -> str | None:
         value: str | None = await _call(self._redis.hget(_MEASUREMENTS, key))
@@ -97,10 +105,36 @@ class RedisBackend:
         return await self.measurement(key) or value
 
     async def ping(self) -> None:
-        await _call(self._redis.ping())
+        await _call(self._redis.set(_PING, 1, px=1))
 
     async def aclose(self) -> None:
         await self._redis.aclose()
+
+    async def _rewrite(self, rewrite: Callable[[], Awaitable[bool]]) -> bool:
+        try:
+            return await rewrite()
+        except ResponseError as error:
+            # A managed Redis may forbid these commands. Then nothing more can be done.
+            return not any(word in str(error).lower() for word in ("in progress", "child process", "can't execute"))
+
+    async def _rewrite_log(self) -> bool:
+        if not (await self._idle()).get("aof_enabled"):
+            return True
+        await self._redis.bgrewriteaof()
+        return (await self._idle()).get("aof_last_bgrewrite_status") != "err"
+
+    async def _save(self) -> bool:
+        if not (await self._redis.config_get("save")).get("save"):
+            return True
+        await self._idle()
+        await self._redis.bgsave(schedule=False)
+        return (await self._idle()).get("rdb_last_bgsave_status") != "err"
+
+    async def _idle(self) -> dict[str, Any]:
+        """Wait out any rewrite. One that began before a deletion still holds the text."""
+        while any(map((state := await self._redis.info("persistence")).get, _REWRITING)):
+            await asyncio.sleep(0.05)
+        return dict(state)
 
 
 def _hash(run: str, table: Table) -> str:

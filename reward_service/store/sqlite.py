@@ -1,34 +1,32 @@
-"""The default backend: one SQLite file."""
+"""The default backend: one SQLite file. Its SQL is that of old releases too, which long-lived systems still have."""
 
 import asyncio
+import secrets
 import sqlite3
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from ..errors import ServiceError, StartupError
-from .backend import FORMAT, RECORD, Changes, Row, Table, require_format
+from .backend import RECORD, Changes, Row, Table
+from .sqlite_file import connect, empty_log
+from .stamps import restamp
 
 T = TypeVar("T")
 
-_APPLICATION_ID = int.from_bytes(b"rcrl")
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS rows (run TEXT, tbl TEXT, key TEXT, value TEXT NOT NULL, PRIMARY KEY (run, tbl, key));
-CREATE INDEX IF NOT EXISTS names ON rows (run) WHERE tbl = 'run';
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
-_ROW = "FROM rows WHERE run = ? AND tbl = ? AND key = ?"
-_MEASUREMENTS = "", "measurements"  # no run has an empty name
+_ROW = "run = ? AND tbl = ? AND key = ?"
+_MEASUREMENTS, _PING = ("", "measurements"), ("", "ping", "")  # no run has an empty name
+_PING_BYTES = 16_384  # A disk with room for less cannot take a group.
 
 
 class SqliteBackend:
     def __init__(self, path: Path) -> None:
         try:
-            self._db = _connect(path)
+            self._db = connect(path)
+            self._path = path.resolve()
+            self._inode = self._path.stat().st_ino
         except (OSError, sqlite3.Error) as error:
             raise StartupError(f"cannot open the store {path}: {error}") from None
         # One thread owns the connection, so that a slow disk never stalls the health checks.
@@ -38,52 +36,85 @@ class SqliteBackend:
         return await self._column("SELECT run FROM rows WHERE tbl = 'run'")
 
     async def get(self, run: str, rows: Sequence[Row]) -> Mapping[Row, str]:
-        return await self._call(lambda: {row: value for row in rows if (value := self._value(run, row)) is not None})
+        return await self._call(lambda: {row: value for row in rows if (value := self._value(run, *row)) is not None})
 
     async def keys(self, run: str, table: Table) -> list[str]:
         return await self._column("SELECT key FROM rows WHERE run = ? AND tbl = ?", run, table)
 
+    async def snapshot(self, run: str) -> dict[Row, str]:
+        sql = "SELECT tbl, key, value FROM rows WHERE run = ?"
+        return await self._call(lambda: {(table, key): value for table, key, value in self._db.execute(sql, [run])})
+
     async def write(self, run: str, expected: str | None, changes: Changes) -> bool:
         def write() -> bool:
-            with self._db as db:
-                db.execute("BEGIN IMMEDIATE")
-                if self._value(run, RECORD) != expected:
+            with self._writing() as db:
+                if self._value(run, *RECORD) != expected:
                     return False
                 for table in changes.cleared:
                     db.execute("DELETE FROM rows WHERE run = ? AND tbl = ?", (run, table))
                 for row, value in changes.rows.items():
-                    if value is None:
-                        db.execute(f"DELETE {_ROW}", (run, *row))
-                    else:
-                        upsert = "INSERT INTO rows VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
-                        db.execute(upsert, (run, *row, value))
+                    self._put((run, *row), value)
             return True
 
         return await self._call(write)
 
     async def delete(self, run: str) -> None:
-        await self._column("DELETE FROM rows WHERE run = ?", run)
+        await self._change(lambda: self._db.execute("DELETE FROM rows WHERE run = ?", [run]))
 
-    async def scrub(self) -> None:
-        await self._column("PRAGMA wal_checkpoint(TRUNCATE)")  # The log still holds the deleted text.
+    async def scrub(self) -> bool:
+        return await self._call(lambda: empty_log(self._db))  # Until then, the file and the log hold the text.
+
+    async def measurements(self) -> dict[str, str]:
+        sql = "SELECT key, value FROM rows WHERE run = ? AND tbl = ?"
+        return await self._call(lambda: dict(self._db.execute(sql, _MEASUREMENTS)))
 
     async def measurement(self, key: str) -> str | None:
-        return next(iter(await self._column(f"SELECT value {_ROW}", *_MEASUREMENTS, key)), None)
+        return await self._call(lambda: self._value(*_MEASUREMENTS, key))
 
     async def keep_measurement(self, key: str, value: str) -> str:
-        await self._column("INSERT OR IGNORE INTO rows VALUES (?, ?, ?, ?)", *_MEASUREMENTS, key, value)
+        sql = "INSERT OR IGNORE INTO rows VALUES (?, ?, ?, ?)"
+        await self._change(lambda: self._db.execute(sql, (*_MEASUREMENTS, key, value)))
         return await self.measurement(key) or value
 
     async def ping(self) -> None:
-        await self._column("SELECT 1 FROM rows LIMIT 1")
+        await self._change(lambda: self._put(_PING, secrets.token_hex(_PING_BYTES // 2)))
+
+    async def seal(self) -> None:
+        """Make it one file with no log, as a backup must be."""
+        await self._column("PRAGMA journal_mode = DELETE")
 
     async def aclose(self) -> None:
         await self._call(self._db.close)
         self._thread.shutdown()
 
-    def _value(self, run: str, row: Row) -> str | None:
-        found = self._db.execute(f"SELECT value {_ROW}", (run, *row)).fetchone()
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        inode = None
+        with suppress(FileNotFoundError):
+            inode = self._path.stat().st_ino
+        if inode != self._inode:  # SQLite would go on writing to a file that nobody can open again.
+            raise sqlite3.OperationalError("its file was deleted or replaced; restart the service")
+        with self._db as db:
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+            restamp(db)
+
+    def _value(self, run: str, table: str, key: str) -> str | None:
+        found = self._db.execute(f"SELECT value FROM rows WHERE {_ROW}", (run, table, key)).fetchone()
         return found[0] if found else None
+
+    def _put(self, row: tuple[str, str, str], value: str | None) -> None:
+        if value is None:
+            self._db.execute(f"DELETE FROM rows WHERE {_ROW}", row)
+        elif not self._db.execute(f"UPDATE rows SET value = ? WHERE {_ROW}", (value, *row)).rowcount:
+            self._db.execute("INSERT INTO rows VALUES (?, ?, ?, ?)", (*row, value))
+
+    async def _change(self, work: Callable[[], object]) -> None:
+        def change() -> None:
+            with self._writing():
+                work()
+
+        await self._call(change)
 
     async def _column(self, sql: str, *values: str) -> list[str]:
         return await self._call(lambda: [row[0] for row in self._db.execute(sql, values)])
@@ -91,18 +122,5 @@ class SqliteBackend:
     async def _call(self, work: Callable[[], T]) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
-        except sqlite3.Error as error:
+        except (OSError, sqlite3.Error) as error:
             raise ServiceError("store_unavailable", f"the SQLite store failed: {error}") from None
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch(mode=0o600)  # It holds rollouts.
-    db = sqlite3.connect(path.absolute(), isolation_level=None, check_same_thread=False)
-    if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-        db.executescript(_SCHEMA)
-    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        raise StartupError(f"{path} is another program's database; choose another --store")
-    require_format(db.execute("PRAGMA user_version").fetchone()[0], f"the store {path}")
-    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
-    return db

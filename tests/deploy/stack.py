@@ -54,7 +54,8 @@ class Stack:
         return server
 
     def command(self, name):
-        return [self._local(name, part) for part in self.services[name]["command"]]
+        service = self.services[name]
+        return [self._local(name, part) for part in (*(service.get("entrypoint") or ()), *service["command"])]
 
     def environment(self, name):
         given = self.services[name].get("environment", {})
@@ -72,7 +73,7 @@ class Stack:
     def healthy(self, name):
         _, program, *arguments = (self._local(name, part) for part in self.services[name]["healthcheck"]["test"])
         if name == "redis":
-            arguments = ["-p", str(self.ports[name]), *arguments]
+            arguments += ["-p", str(self.ports[name])]
         return self.execute(name, program, *arguments).returncode == 0
 
     def await_health(self, name):

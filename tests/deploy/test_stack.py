@@ -43,8 +43,20 @@ def test_the_trainers_environment_reaches_the_service(stack):
     assert stack.execute("trainer", "rcrl", "runs", "list").stdout.startswith("default\t")
 
 
+def test_redis_needs_a_random_password_that_only_the_replicas_have(stack):
+    password = (stack.folder / "redis/password").read_text()
+    with redis.Redis("127.0.0.1", stack.ports["redis"]) as stranger, pytest.raises(redis.AuthenticationError):
+        stranger.keys()
+    assert len(password) == 64
+    assert password not in " ".join(stack.up["redis"].command) + stack.up["redis"].log.read_text()
+    readers = {name for name, each in stack.services.items() if "redis" in {v["source"] for v in each["volumes"]}}
+    assert readers == {"redis", "service", "replica"}
+    assert "Backed up" in stack.execute("service", "rcrl", "runs", "backup", "copy.db").stdout
+
+
 def test_redis_writes_through_and_never_evicts(stack):
-    with redis.Redis("127.0.0.1", stack.ports["redis"], decode_responses=True) as connection:
+    password = (stack.folder / "redis/password").read_text()
+    with redis.Redis("127.0.0.1", stack.ports["redis"], password=password, decode_responses=True) as connection:
         found = connection.config_get()
     assert [found[name] for name in ("appendonly", "appendfsync", "maxmemory-policy")] == [
         "yes",

@@ -88,6 +88,7 @@ def test_a_full_disk_under_sqlite_and_the_log(disk, engine, calm):
     with on_engine(disk.folder, engine) as service, Training(service, "full") as training:
         disk.fill(service)
         training.meet("store_unavailable")
+        wait_until(lambda: httpx.get(f"{service.url}/readyz").status_code == 503, 5)
         disk.free(service)
         training.finish(calm)
         assert set(training.failures) == {"store_unavailable"}

@@ -14,7 +14,7 @@ from reward_service.runs.records import RunRecord
 from reward_service.runs.transfer import export_run, import_run
 from reward_service.store.opening import open_backend
 from tests.inprocess import REFUND, ok, refused, running
-from tests.processes import RedisServer, wait_until
+from tests.processes import RedisServer
 
 pytestmark = pytest.mark.anyio
 SECRET = "my-private-diagnosis"
@@ -45,15 +45,17 @@ async def test_delete_leaves_no_text_in_sqlite(api, tmp_path):
     assert (tmp_path / "rcrl.db").stat().st_mode & 0o077 == 0
 
 
-async def test_delete_leaves_no_text_in_redis(tmp_path):
-    with RedisServer(tmp_path) as server, redis.Redis.from_url(server.url) as connection:
+async def test_delete_leaves_no_text_in_redis_even_during_a_rewrite(tmp_path):
+    options = "--appendonly", "yes", "--save", "3600 1", "--rdbcompression", "no", "--rdb-key-save-delay", "20000"
+    with RedisServer(tmp_path, *options) as server, redis.Redis.from_url(server.url) as connection:
         async with running(server.url) as api:
             await api.put_run()
             await score_secrets(api)
             assert on_disk(tmp_path)
+            connection.bgsave()
             await api.delete("/runs/r")
+            assert not on_disk(tmp_path)
         assert connection.keys() == [b"rcrl:format"]
-        wait_until(lambda: not on_disk(tmp_path))
 
 
 async def test_a_run_can_keep_no_text(api, tmp_path):
