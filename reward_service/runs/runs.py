@@ -20,6 +20,7 @@ from ..curriculum.weights import at_stage
 from ..errors import ServiceError, needs_token
 from ..monitoring import history, kept
 from ..store.backend import TABLES, Backend
+from ..store.scrubber import Scrubber
 from ..store.transaction import Store
 from .amendments import adopts_judge, amend
 from .pacing import alerts, open_alerts
@@ -31,6 +32,7 @@ MAX_RUNS = 1000
 class Runs:
     def __init__(self, backend: Backend, judge: JudgeIdentity) -> None:
         self.store = Store(backend, RunTransaction)
+        self.scrubber = Scrubber(backend)
         self.judge = judge
 
     async def get(self, name: str) -> Run:
@@ -72,7 +74,8 @@ class Runs:
         before = await self.store.read(name)
         described = await self.store.update(name, put)
         if before.stored and before.record.plan.settings.keep_rollouts and not described.settings.keep_rollouts:
-            await self.store.backend.scrub()
+            self.scrubber.begin(name)
+        await self.scrubber.confirm(name)
         return described
 
     async def amend(self, name: str, amendment: Amendment) -> Run:
@@ -86,9 +89,11 @@ class Runs:
         return await self.store.update(name, change)
 
     async def delete(self, name: str) -> None:
-        await self.get(name)  # A misspelt name must not look like private text removed.
-        await self.store.backend.delete(name)
-        await self.store.backend.scrub()
+        if name not in self.scrubber.unconfirmed or (await self.store.read(name)).stored:  # Or else it is a repeat.
+            await self.get(name)  # A misspelt name must not look like private text removed.
+            await self.store.backend.delete(name)
+            self.scrubber.begin(name)
+        await self.scrubber.confirm(name)
 
     async def steer(self, name: str, order: StageAction) -> Run:
         async def steer(run: RunTransaction) -> Run:

@@ -10,7 +10,9 @@ from .sqlite import SqliteBackend
 
 
 @asynccontextmanager
-async def open_backend(location: str, password_file: Path | None = None, *, create: bool = True) -> AsyncIterator[Backend]:
+async def open_backend(
+    location: str, password_file: Path | None = None, *, create: bool = True
+) -> AsyncIterator[Backend]:
     if location.startswith(("redis://", "rediss://", "unix://")):
         from .redis import RedisBackend
 

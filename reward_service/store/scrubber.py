@@ -15,18 +15,18 @@ class Scrubber:
         self._backend = backend
         self._due = False
         self._task: asyncio.Task[None] | None = None
-        self.unconfirmed: set[str] = set()  # runs whose erasure was answered with an error, and will be asked again
+        self.unconfirmed: set[str] = set()  # runs whose text was deleted, and whose caller has not yet heard it is gone
 
-    def begin(self) -> None:
+    def begin(self, run: str) -> None:
         """Call it once rows that held text have been deleted."""
         self._due = True
+        self.unconfirmed.add(run)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._work())
 
     async def confirm(self, run: str) -> None:
         """Return only when the text is gone."""
-        if self._task and not (await asyncio.wait([self._task], timeout=WAIT_SECONDS))[0]:
-            self.unconfirmed.add(run)
+        if run in self.unconfirmed and self._task and not (await asyncio.wait([self._task], timeout=WAIT_SECONDS))[0]:
             raise ServiceError(
                 "store_unavailable",
                 f"the text of run {run!r} is deleted, but is still in the store's files, because another program is "

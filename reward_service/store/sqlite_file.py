@@ -59,7 +59,7 @@ def connect(path: Path) -> sqlite3.Connection:
 
 
 def empty_log(db: sqlite3.Connection) -> bool:
-    """Move the log into the file. False if another process is still reading an earlier state, which is not waited for."""
+    """Move the log into the file. False, at once, if another process is still reading an earlier state."""
     db.execute("PRAGMA busy_timeout = 0")
     try:
         return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
