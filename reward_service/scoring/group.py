@@ -81,8 +81,9 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
                 rewards = entrants.compared(distinct.padded(wins))
             break
         except TooLong as error:
-            too_long |= await LengthCheck(judge, task, must_fit, paired).at_fault(distinct.shown, error)
-            require_one_that_fits(rollouts, too_long, error)
+            overflow = TooLong(str(error), error.rollouts)  # without the traceback, which holds copies of the text
+        too_long |= await LengthCheck(judge, task, must_fit, paired).at_fault(distinct.shown, overflow)
+        require_one_that_fits(rollouts, too_long, overflow)
 
     total, unsent = rewards.total, group.too_long or ()
     result = Result(
