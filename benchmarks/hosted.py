@@ -94,9 +94,9 @@ def fairness():
 
 
 def servers(slots=4, delay=0.25):
-    """64 groups of 2 MiB and 12 verdicts, on eight servers that each answer 16 requests a second."""
+    """64 groups of 2 MiB and 36 verdicts, on eight servers that each answer 16 requests a second."""
     with judged_by(8, slots=slots, delay=delay) as (client, engines):
-        figures = bill(client, engines, [group(4, 1, padding=2 * 2**20) for _ in range(64)])
+        figures = bill(client, engines, [group(4, 3, padding=2 * 2**20) for _ in range(64)])
         busy = figures["paid"] * delay / slots / len(engines) / figures["seconds"]
         yield "eight servers", figures | {"busy": round(busy, 3), "each": [engine.paid() for engine in engines]}
 

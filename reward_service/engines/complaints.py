@@ -105,8 +105,8 @@ def _quota_sign(response: httpx.Response, status: int, wait: float | None) -> st
     if status == 402:  # With a wait, it is a limit on spending in flight.
         return None
     daily = _DAILY.findall(response.text) if status == 429 and (wait is None or wait > _SHORT_WAIT) else []
-    sent = response.request.content.decode(errors="ignore").lower()
-    return next((sign for sign in (*_QUOTA.findall(response.text), *daily) if sign.lower() not in sent), None)
+    signs = dict.fromkeys((*_QUOTA.findall(response.text), *daily))
+    return next((sign for sign in signs if sign.lower().encode() not in response.request.content.lower()), None)
 
 
 def _wait(response: httpx.Response) -> float | None:

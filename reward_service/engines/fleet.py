@@ -118,7 +118,7 @@ class Fleet:
     def _ranked(self, affinity: str, requests: int) -> list[Server]:
         """Rendezvous hashing: replicas of the service agree, and a dead server's groups spread over the rest.
 
-        Hashing alone would leave servers idle, so one that has more waiting than others, by half this call, goes last.
+        Hashing alone would load them unevenly, so one goes last if another is idle or has much less to do.
         """
         now = time.monotonic()
         resting = {server for server, failed_at in self._failed_at.items() if now < failed_at + _REST}
@@ -126,7 +126,7 @@ class Fleet:
         lightest = min((load[server] for server in self._servers if server not in resting), default=0)
 
         def rank(server: Server) -> tuple[bool, bool, bytes]:
-            busy = load[server] - lightest > requests / 2
+            busy = load[server] > (lightest + requests / 2 if lightest else 0)
             return server in resting, busy, hashlib.sha256(f"{server.address} {affinity}".encode()).digest()
 
         return sorted(self._servers, key=rank)

@@ -95,11 +95,12 @@ class ChatCase:
 
     async def fitted(self, layout: Layout, slots: int, criteria: Sequence[str], truncate: bool) -> "ChatCase":
         """Only the server can count tokens, so try the longest verdict on it, a quarter shorter each time."""
-        encoded = [rollout.encode() for rollout in self.rollouts]
-        cap = max(map(len, encoded))
+        sizes = [len(rollout.encode()) for rollout in self.rollouts]
+        cap = max(sizes)
         while True:
-            cut = [position for position, rollout in enumerate(encoded) if len(rollout) > cap]
-            shown = [rollout[:cap].decode(errors="ignore") for rollout in encoded]
+            cut, shown = [position for position, size in enumerate(sizes) if size > cap], list(self.rollouts)
+            for position in cut:
+                shown[position] = shown[position].encode()[:cap].decode(errors="ignore")
             case = replace(self, rollouts=shown, truncated=cut)
             try:
                 await case._try_longest(layout, slots, criteria)

@@ -20,7 +20,8 @@ class _Run:
 
 class JudgeQueue:
     def __init__(self, servers: int = 1) -> None:
-        self._most_places = max(1, ACTIVE_GROUPS // servers)  # However large the groups, each server can have one.
+        # However large the groups, each server has one, and each further server a second to go on with.
+        self._most_places = max(1, ACTIVE_GROUPS // (2 * servers - 1))
         self._runs: dict[str, _Run] = {}
         self._places = 0
 

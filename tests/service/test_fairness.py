@@ -69,7 +69,7 @@ async def test_the_queue_stays_bounded_and_gives_each_run_a_place():
     assert all(each.done() for each in groups)
 
 
-@pytest.mark.parametrize(("servers", "at_once"), [(1, 2), (8, 8)])
+@pytest.mark.parametrize(("servers", "at_once"), [(1, 2), (8, 16)])
 async def test_each_server_can_have_a_large_group(servers, at_once):
     queue, started = JudgeQueue(servers), []
 
@@ -78,7 +78,7 @@ async def test_each_server_can_have_a_large_group(servers, at_once):
             started.append(None)
             await asyncio.Event().wait()
 
-    groups = [asyncio.create_task(group()) for _ in range(12)]
+    groups = [asyncio.create_task(group()) for _ in range(20)]
     await asyncio.sleep(0)
     assert len(started) == at_once
     for each in groups:
