@@ -84,10 +84,11 @@ async def send(server: Server, fields: Json, message: str) -> Reply:
     parts = said.content if isinstance(said.content, list) else [said.content or ""]
     texts = [part if isinstance(part, str) else part.answer for part in parts]
     thought = None in texts or str(said.reasoning or said.reasoning_content or "").strip()
+    text = "".join(filter(None, texts))
     return Reply(
-        text="".join(filter(None, texts)),
+        text=text,
         tokens=(choice.logprobs.content if choice.logprobs and not thought else None) or (),
-        finished=choice.finish_reason not in ("length", "max_tokens"),
+        finished=choice.finish_reason not in ("length", "max_tokens") and bool(text or not thought),
         usage=completion.usage,
         model=completion.model,
     )

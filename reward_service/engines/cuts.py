@@ -6,7 +6,6 @@ Such a server reports one count for all that it cuts: its context, or half of it
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from .base import BadReply
 from .complaints import Overflow
@@ -26,6 +25,7 @@ class CutWatch:
     def __init__(self) -> None:
         self.whole_below = _NEVER_CUT  # It takes a prompt of fewer tokens whole.
         self._cuts_to: int | None = None
+        self._longest_whole = 0  # in characters, once it is known to cut
         self._lock = asyncio.Lock()
 
     async def require_whole(self, message: str, tokens: int, count: Count) -> None:
@@ -38,22 +38,28 @@ class CutWatch:
             async with self._lock:
                 if self._cuts_to is None and tokens >= self.whole_below:
                     await self._explore(message, tokens, count)
-        # A whole prompt may have that count by chance.
-        suspect = self._cuts_to is not None and abs(tokens - self._cuts_to) <= _SLACK
-        if suspect and await count(_padded(message, _LEAST_PADDING)) <= tokens + 2 * _SLACK:
-            raise Overflow
+        if self._cuts_to is None:
+            return
+        # A whole prompt may have that count by chance, and a server may cut by another rule.
+        if abs(tokens - self._cuts_to) <= _SLACK or len(message) > self._longest_whole:
+            if await count(_padded(message, _LEAST_PADDING)) <= tokens + 2 * _SLACK:
+                raise Overflow
+            self._longest_whole = max(self._longest_whole, len(message))
 
     async def _explore(self, message: str, tokens: int, count: Count) -> None:
         words = 2 * tokens
         while words >= _LEAST_PADDING:
-            with suppress(Overflow, BadReply):
+            try:
                 padded = await count(_padded(message, words))
-                if padded < tokens + 0.75 * words:
-                    self._cuts_to = padded
-                # A server that refused a longer prompt does not halve one.
-                self.whole_below = padded // 2 if words == 2 * tokens else padded
-                return
-            words //= 2
+            except (Overflow, BadReply) as error:
+                if (words := words // 2) < _LEAST_PADDING and isinstance(error, BadReply):
+                    raise
+                continue
+            if padded < tokens + 0.75 * words:
+                self._cuts_to = padded
+            # A server that refused a longer prompt does not halve one.
+            self.whole_below = padded // 2 if words == 2 * tokens else padded
+            return
         self.whole_below = tokens + _LEAST_PADDING
 
 

@@ -116,5 +116,5 @@ class NoVerdict(ServiceError):
 
     def naming(self, positions: Sequence[int]) -> ServiceError:
         """With the positions that `rollouts` have in their group."""
-        fields = ["prompt"] * self.or_task + [f"completions[{position}]" for position in positions[:8]]
-        return ServiceError(self.code, f"{', '.join(fields)}: {self}")
+        fields = ", ".join(f"completions[{position}]" for position in positions[:8])
+        return ServiceError(self.code, f"{fields}{' or the prompt' * self.or_task}: {self}")

@@ -31,15 +31,15 @@ def cut_short(reply: Reply) -> bool:
     """Whether more room might have brought a verdict on a pair."""
     try:
         read_direct(reply, COMPARE.labels)
-    except BadReply:
-        return not reply.finished
+    except BadReply as error:
+        return isinstance(error, StillThinking) or not reply.finished
     return False
 
 
 def read_direct(reply: Reply, labels: Sequence[str]) -> tuple[Floats, float | None]:
     """Label log-probabilities from a reply that starts with its verdict, and their mass if the server gave any."""
     answer = _after_thought(reply.text)
-    if not (answer or reply.finished):
+    if not answer and (reply.text.strip() or not reply.finished):
         raise StillThinking("its thinking was cut off before the verdict. Raise --reason-tokens.")
     if answer != re.sub(_EMPTY_THOUGHT, "", reply.text).strip():  # After a thought, a label is all but certain.
         reply = Reply(answer)

@@ -19,6 +19,7 @@ GREETING = "Greet me.", ("Hello!", "No."), "is polite"  # a task, two rollouts a
 
 _FEW = 16  # So few verdicts all go at once: finding a bad rollout early would save less than the wait costs.
 _RARE = 0.02  # Up to this share of replies without probabilities are asked again.
+_MOST_SPARE_ASKS = 20  # A long calm must not save up for a storm.
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class ChatVerdicts:
         self.probabilities = bool(chat.greeting.tokens) and not reasoning
         self._chat = chat
         self._reasoning = reasoning
-        self._replies = self._bare_replies = 0
+        self._spare_asks = 0.0
 
     async def ask(
         self,
@@ -91,11 +92,11 @@ class ChatVerdicts:
         return Reading.of(reply, tuple(logprobs.tolist()), mass)
 
     def _keep_to_one_scale(self, reading: Reading, *, may_ask_again: bool) -> None:
-        self._replies += 1
+        self._spare_asks = min(self._spare_asks + _RARE, _MOST_SPARE_ASKS)
         if not self.probabilities or reading.mass is not None:
             return
-        self._bare_replies += 1
-        if self._bare_replies > _RARE * self._replies:
+        self._spare_asks -= 1
+        if self._spare_asks < 0:
             self.probabilities = False
             log.warning("Only some of the judge's replies have probabilities, so all now count as 0.95 or 0.05.")
         elif may_ask_again:

@@ -49,7 +49,19 @@ def test_log_probabilities_without_a_verdict_are_an_error(positions):
 
 
 @pytest.mark.parametrize(
-    "text", ["B", " B.", "**Response B**", "Answer: B\nbecause", "Response B is better", "<think>\n</think>\n[B]"]
+    "text",
+    [
+        "B",
+        " B.",
+        "**Response B**",
+        "Answer: B\nbecause",
+        "Response B is better",
+        "<think>\n</think>\n[B]",
+        "<think>A.</think>B",
+        "A, I thought.</think>B",
+        "[THINK]A[/THINK]B",
+        "<thought>A</thought>B",
+    ],
 )
 def test_a_verdict_with_no_probability_counts_as_95_percent(text):
     logprobs, mass = read_direct(Reply(text), PAIR)

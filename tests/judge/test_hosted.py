@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from email.utils import formatdate
 
 import httpx
@@ -11,7 +11,8 @@ import pytest
 from rcrl_client import AsyncClient, ContentRefused, QuotaExhausted
 from reward_service.engines import kept
 from reward_service.engines.base import QuotaExhausted as Spent
-from reward_service.engines.complaints import RateLimited, RefusedContent, complaint
+from reward_service.engines.complaints import Overflow, RateLimited, RefusedContent, complaint
+from reward_service.engines.cuts import CutWatch
 from reward_service.errors import StartupError
 from reward_service.judge.config import JudgeConfig
 from reward_service.judge.loading import open_judge
@@ -131,7 +132,7 @@ async def test_a_rollout_that_is_never_judged_costs_its_group_alone(serve, start
 async def test_a_prompt_that_is_never_judged_is_named(serve, start_fake):
     async with serve(fake := start_fake()) as api:
         fake.set(**fails(400, code="content_filter"), trigger="taboo")
-        assert refused(await api.post_group(**SMALL, prompt="taboo"), 422, "judge_refused").startswith("prompt, ")
+        assert "or the prompt: " in refused(await api.post_group(**SMALL, prompt="taboo"), 422, "judge_refused")
 
 
 async def test_vllm_refuses_the_group_that_gives_nan(serve, start_fake, tokenizer):
@@ -241,6 +242,21 @@ async def test_a_silent_cut_is_caught_in_any_text(serve, start_fake, text):
         assert (await api.score(**SMALL | {"completions": [text[:6000], "plain"]}))["too_long"] == []
         await api.put_run(truncate=True)
         assert (await api.score(**group, run="r"))["truncated"] == [0]
+
+
+async def test_a_server_that_halves_a_long_prompt_is_caught_after_longer_ones_that_fitted():
+    async def count(message):
+        return tokens if (tokens := len(message.split()) + message.count("字")) < 4096 else 2050
+
+    async def is_whole(size):
+        with suppress(Overflow):
+            await watch.require_whole("字" * size, await count("字" * size), count)
+            return True
+        return False
+
+    watch = CutWatch()
+    sizes = {600: True, 3900: True, 2049: True, 4200: False, 3000: True, 50_000: False}
+    assert {size: await is_whole(size) for size in sizes} == sizes
 
 
 async def test_rollouts_that_are_equal_once_cut_may_tie(serve, start_fake):
