@@ -63,6 +63,7 @@ class Client:
     score_group = _blocking(AsyncClient.score_group)
     score_groups = _blocking(AsyncClient.score_groups)
     put_run = _blocking(AsyncClient.put_run)
+    start_run = _blocking(AsyncClient.start_run)
     amend_run = _blocking(AsyncClient.amend_run)
     get_run = _blocking(AsyncClient.get_run)
     list_runs = _blocking(AsyncClient.list_runs)

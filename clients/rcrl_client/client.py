@@ -26,7 +26,9 @@ from .schemas import (
     Run,
     RunName,
     RunSettings,
+    RunVersion,
     StageAction,
+    Start,
     explain,
 )
 
@@ -56,6 +58,7 @@ class AsyncClient:
     ) -> None:
         url = url or os.environ.get("RCRL_URL") or "http://127.0.0.1:8000"
         self._connection = Connection(url, token, timeout, patience, transport)
+        self._versions: dict[str, RunVersion] = {}  # by run: the furthest that a reply has shown
 
     async def __aenter__(self) -> Self:
         return self
@@ -70,9 +73,10 @@ class AsyncClient:
         self, /, prompt: Text, completions: Sequence[Text], step: int | None = None, **fields: Any
     ) -> Result:
         """Score one group. `fields` are the other fields of `Group`."""
-        body = _encode({"prompt": prompt, "completions": completions, "step": step, **fields})
-        result = await self._call(Result, "POST", "/score_group", body)
+        group = _checked(Group, {"prompt": prompt, "completions": completions, "step": step, **fields})
+        result = await self._call(Result, "POST", "/score_group", self._encode(group))
         self._connection.note_progress()
+        self._note_version(group.run, result)
         return result
 
     async def score_groups(self, groups: Sequence[Group | Mapping[str, Any]]) -> list[Result | InvalidRequest]:
@@ -82,7 +86,7 @@ class AsyncClient:
         def bodies() -> Iterator[tuple[int, bytes]]:
             for position, group in enumerate(groups):
                 try:
-                    yield position, _encode(group)
+                    yield position, self._encode(_checked(Group, group))
                 except InvalidRequest as error:
                     outcomes[position] = error
 
@@ -98,11 +102,38 @@ class AsyncClient:
                     workers.create_task(work())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        finally:
+            for position, outcome in outcomes.items():
+                if isinstance(outcome, Result):
+                    sent = groups[position]
+                    self._note_version(sent.run if isinstance(sent, Group) else sent.get("run", "default"), outcome)
         return [outcomes[position] for position in range(len(groups))]
 
     async def put_run(self, /, name: str, **settings: Any) -> Run:
         """Create a run, or confirm it. `settings` are those of `RunSettings`; `rubric` may also be a file's path."""
         return await self._call(Run, "PUT", _run_path(name), _json(run_settings(**settings)))
+
+    async def start_run(
+        self,
+        /,
+        name: str,
+        step: int = 0,
+        *,
+        overwrite: bool = False,
+        groups_per_episode: int | None = None,
+        dry_run: bool = False,
+        **settings: Any,
+    ) -> Run:
+        """Become the run's one trainer, from `step` on. Send the fingerprint that this returns with every group.
+
+        `settings` are as for `put_run`. With none, a run that exists keeps its own.
+        """
+        start = {"trainer": uuid.uuid4().hex, "step": step, "settings": run_settings(**settings) if settings else None}
+        start |= {"overwrite": overwrite, "groups_per_episode": groups_per_episode, "dry_run": dry_run}
+        run = await self._call(Run, "POST", f"{_run_path(name)}/start", _json(_checked(Start, start)))
+        if not dry_run:
+            self._versions.pop(name, None)
+        return run
 
     async def amend_run(self, name: str, *, rubric: Any = None, adopt_judge: bool = False) -> Run:
         """Change a run's reward on purpose, and keep its place and history.
@@ -127,7 +158,9 @@ class AsyncClient:
 
     async def rewind(self, name: str, step: int) -> Run:
         """Resume at `step`: set the group count to it, and forget later stage boundaries and history."""
-        return await self._call(Run, "POST", f"{_run_path(name)}/rewind", _json(_checked(Rewind, {"step": step})))
+        run = await self._call(Run, "POST", f"{_run_path(name)}/rewind", _json(_checked(Rewind, {"step": step})))
+        self._versions.pop(name, None)
+        return run
 
     async def steer(self, name: str, action: str) -> Run:
         """`hold` the run at its stage, `release` it, or `advance` it to the next."""
@@ -140,6 +173,15 @@ class AsyncClient:
 
     async def rubrics(self) -> list[Rubric]:
         return await self._call(list[Rubric], "GET", "/rubrics")
+
+    def _encode(self, group: Group) -> bytes:
+        added = {"id": group.id or uuid.uuid4().hex, "run_version": group.run_version or self._versions.get(group.run)}
+        return _json(group.model_copy(update=added))
+
+    def _note_version(self, run: str, result: Result) -> None:
+        known = self._versions.get(run)
+        if result.run_version and not (known and result.run_version.is_behind(known)):
+            self._versions[run] = result.run_version
 
     async def _score_chunk(self, pending: dict[int, bytes], outcomes: dict[int, Result | InvalidRequest]) -> None:
         async def attempt() -> None:
@@ -217,11 +259,6 @@ def _parse(kind: type[T], body: bytes) -> T:
 
 def _json(model: BaseModel) -> bytes:
     return model.model_dump_json(exclude_unset=True).encode()
-
-
-def _encode(group: Group | Mapping[str, Any]) -> bytes:
-    checked = _checked(Group, group)
-    return _json(checked if checked.id else checked.model_copy(update={"id": uuid.uuid4().hex}))
 
 
 def _run_path(name: str) -> str:

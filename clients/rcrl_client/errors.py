@@ -30,7 +30,7 @@ class NotFound(RcrlError):
 
 
 class Conflict(RcrlError):
-    """The run's reward changed, its state was lost, or an id came with another body."""
+    """The run's reward changed, its state was lost, another trainer has it, or an id came with another body."""
 
 
 class Unavailable(RcrlError):

@@ -1,7 +1,7 @@
 """The uncertainty of a win rate."""
 
 from collections.abc import Sequence
-from math import sqrt
+from math import fsum, sqrt
 from statistics import fmean, pvariance
 
 
@@ -16,5 +16,5 @@ def standard_error(rates: Sequence[float]) -> float:
 
 def interval(rates: Sequence[float]) -> tuple[float, float]:
     """The 95% interval of the mean."""
-    mean, centre, reach = fmean(rates), (sum(rates) + 2) / (len(rates) + 4), 1.96 * standard_error(rates)
+    mean, centre, reach = fmean(rates), (fsum(rates) + 2) / (len(rates) + 4), 1.96 * standard_error(rates)
     return max(0.0, min(mean, centre - reach)), min(1.0, max(mean, centre + reach))

@@ -14,6 +14,7 @@ from rcrl_client.schemas import (
     Sample,
     SampleSummary,
     StageAction,
+    Start,
 )
 
 from ..runs.runs import Runs
@@ -34,6 +35,11 @@ def run_routes(runs: Runs) -> APIRouter:
     async def put_run(run: Name, settings: RunSettings) -> Run:
         """Create a run, or confirm that it has these settings."""
         return await runs.put(run, settings)
+
+    @router.post("/{run}/start", responses=documented(409))
+    async def start_run(run: Name, order: Start, has_token: HasToken) -> Run:
+        """Create or confirm a run, set it to a step, and become its one trainer, whose fingerprint this returns."""
+        return await runs.start(run, order, has_token=has_token)
 
     @router.patch("/{run}", responses=documented(409))
     async def amend_run(run: Name, amendment: Amendment) -> Run:

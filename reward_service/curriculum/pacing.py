@@ -1,13 +1,15 @@
 """Where the stages begin."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
 from .peak import ProbeSummary, has_peaked
 from .plan import Plan
+
+STEPS_THAT_CONFIRM_A_LEAP = 3
 
 
 class Boundaries(BaseModel):
@@ -65,3 +67,29 @@ class Boundaries(BaseModel):
         """As things stood when `step` was about to be scored. A step ahead of the frontier is reached instead."""
         starts = tuple(start for start in self.reaching(plan, step - 1).starts if start <= step)
         return self.model_copy(update={"starts": starts, "frontier": step - 1})
+
+    def is_leap(self, plan: Plan, step: int) -> bool:
+        """Whether reaching `step` passes over more steps than the shortest stage has."""
+        return step - self.frontier - 1 > plan.min_steps
+
+
+class Leap(BaseModel):
+    """A training group far ahead of the others may be a stray. The next few steps show whether it was."""
+
+    model_config = ConfigDict(frozen=True)
+
+    before: Boundaries
+    steps_after: int = 0
+
+    def changed(self, change: Callable[[Boundaries], Boundaries]) -> Self:
+        return self.model_copy(update={"before": change(self.before)})
+
+
+def minding_leaps(plan: Plan, now: Boundaries, leap: Leap | None, step: int) -> tuple[Boundaries, Leap | None]:
+    """The boundaries for a training group at `step` to go on from, and the leap that is then in doubt."""
+    if leap is None:
+        return now, Leap(before=now) if now.is_leap(plan, step) else None
+    if leap.before.frontier < step and not leap.before.is_leap(plan, step):
+        return leap.before, None
+    after = leap.steps_after + (step > now.frontier)
+    return now, Leap(before=leap.before, steps_after=after) if after < STEPS_THAT_CONFIRM_A_LEAP else None

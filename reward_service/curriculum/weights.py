@@ -85,6 +85,14 @@ def whole_rubric(plan: Plan) -> list[ActiveCriterion]:
     return joined(whole) if plan.settings.schedule == "joint" else whole
 
 
+def most_verdicts_per_view(plan: Plan) -> int:
+    """At the costliest stage, and under the costliest sample of criteria."""
+    if plan.settings.schedule == "joint":
+        return 1
+    costs = sorted((1 + bool(c.opposite) for c in plan.criteria if not c.score), reverse=True)
+    return sum(costs[: plan.settings.criteria_per_group])
+
+
 def dropped_out(active: Sequence[ActiveCriterion], rate: float, step: int) -> list[ActiveCriterion]:
     """Leave each criterion out of this step with chance `rate`. One always stays."""
     luck = [draw("dropout", step, criterion.name) for criterion in active]

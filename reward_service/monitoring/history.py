@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping
 
 from rcrl_client.digest import digest
-from rcrl_client.schemas import ProgressPoint, StepSummary
+from rcrl_client.schemas import Evaluation, Progress, StepSummary
 
-from ..scoring.group import ScoredGroup
+from ..scoring.versus import Probe
 from ..store.backend import Table
 from ..store.transaction import Transaction
 from .alerts import AlertState
-from .kept import forget_rollouts
+from .kept import forget_rollouts, forget_samples_from
 from .rows import MonitoringState, ProgressRow, StepRow
 
 HISTORY_ROWS = 200_000
@@ -35,21 +35,25 @@ async def add_step(rows: Transaction, state: MonitoringState, step: int, metrics
 
 
 async def add_probe(
-    rows: Transaction, state: MonitoringState, scored: ScoredGroup, judge: str, rubric: Collection[str | None]
+    rows: Transaction,
+    state: MonitoringState,
+    probe: Probe,
+    probe_set: str | None,
+    progress: Progress,
+    judge: str,
+    rubric: Collection[str | None],
 ) -> None:
-    """`rubric` names the run's criteria. Prompts' own differ from prompt to prompt, so they have no mean."""
-    step, progress = scored.result.step, scored.result.progress
-    state.latest_eval_step = step
-    if progress is None or progress.win_rate is None:
-        return
+    step = state.latest_eval_step = probe.step
+    if step == 0:  # A later point that lacks this prompt must say so.
+        progress = Progress(left_out="missing")
     row = await rows.get(ProgressRow, ("progress", str(step)))
     if row is None:
         row = ProgressRow(judge=judge)
         await _make_room(rows, state, "progress")
-    row.prompts.add({digest(scored.task.text)[:12]: progress.win_rate})
-    row.criteria.add({name: rate for name, rate in progress.criteria.items() if name in rubric})
+    row.tally(probe_set).add(digest(probe.task.text)[:12], progress, rubric)
     rows.put(("progress", str(step)), row)
-    state.latest_probe_step, state.probes_unread = step, True
+    if progress.win_rate is not None:
+        state.latest_probe_step, state.probes_unread = step, True
 
 
 async def read_steps(rows: Transaction, start: int, points: int) -> list[StepSummary]:
@@ -57,9 +61,20 @@ async def read_steps(rows: Transaction, start: int, points: int) -> list[StepSum
     return [row.summary(step) for step, row in found.items()]
 
 
-async def read_curve(rows: Transaction, start: int, points: int) -> list[ProgressPoint]:
-    found = await rows.at(ProgressRow, "progress", _thinned(await rows.steps("progress", start), points))
-    return [row.point(step) for step, row in found.items()]
+async def read_curves(rows: Transaction, start: int, points: int) -> list[Evaluation]:
+    steps = _thinned(await rows.steps("progress", max(1, start)), points)
+    found = await rows.at(ProgressRow, "progress", [0, *steps])
+    first = found.pop(0, ProgressRow(judge=""))
+    return [
+        tally.evaluation(step, name, row.judge, first.tally(name).left_out)
+        for step, row in found.items()
+        for name, tally in row.tallies().items()
+    ]
+
+
+async def has_gone_past_the_start(rows: Transaction, state: MonitoringState) -> bool:
+    """The latest step alone would not tell, as any group can set it back."""
+    return bool(state.latest_step or state.latest_probe_step or await rows.steps("steps", 1))
 
 
 async def forget_from(rows: Transaction, state: MonitoringState, step: int) -> int:
@@ -69,9 +84,10 @@ async def forget_from(rows: Transaction, state: MonitoringState, step: int) -> i
     """
     abandoned = await rows.at(StepRow, "steps", await rows.steps("steps", step))
     state.latest_step = await _cut(rows, state, "steps", step)
-    state.latest_probe_step = await _cut(rows, state, "progress", step + 1)
+    state.latest_probe_step = await _cut(rows, state, "progress", step + 1 if step else 0)
     state.alerted_step = min(state.alerted_step, step - 1)
     state.alert_state.rewind(step)
+    await forget_samples_from(rows, state, step)
     if step == 0:  # A new start may be another model.
         state.alert_state, state.latest_eval_step = AlertState(), None
         forget_rollouts(rows, state)

@@ -1,12 +1,13 @@
 """All that monitoring takes from one scored group."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
-from rcrl_client.schemas import Split
+from rcrl_client.schemas import Group, Result
 
 from ..scoring.group import ScoredGroup
+from ..scoring.versus import Probe
 from ..store.transaction import Transaction
 from . import history, kept
 from .failure import never_fatal
@@ -16,28 +17,37 @@ from .rows import MonitoringState
 
 @dataclass(frozen=True)
 class Observation:
-    scored: ScoredGroup
-    split: Split
-    metrics: Mapping[str, float]
+    group: Group
+    result: Result
+    probe: Probe
     progress_judge: str
+    scored: ScoredGroup | None = None  # None if only its comparison with the start was repeated
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, run: str, scored: ScoredGroup, split: Split, progress_judge: str) -> Self:
+    def of(cls, group: Group, scored: ScoredGroup, progress_judge: str) -> Self:
         metrics = scored.result.diagnostics.model_dump(exclude_none=True)
-        if split == "train":
-            with never_fatal(run):
+        if group.split == "train":
+            with never_fatal(group.run):
                 metrics |= group_metrics([rollout.text for rollout in scored.rollouts], scored.judged)
-        return cls(scored, split, metrics, progress_judge)
+        return cls(group, scored.result, Probe.of(scored), progress_judge, scored, metrics)
 
     async def add_to(
-        self, rows: Transaction, state: MonitoringState, rubric: Collection[str | None], *, keep_rollouts: bool
+        self,
+        rows: Transaction,
+        state: MonitoringState,
+        rubric: Collection[str | None],
+        *,
+        keep_rollouts: bool,
+        from_the_start: bool,
     ) -> None:
-        step = self.scored.result.step
-        if self.split == "train":
+        step, split, progress = self.result.step, self.group.split, self.result.progress
+        if split == "train":
             await history.add_step(rows, state, step, self.metrics)
-        else:
-            await history.add_probe(rows, state, self.scored, self.progress_judge, rubric)
-        if keep_rollouts:
-            kept.add_sample(rows, state, self.scored, self.split)
+        elif progress and keep_rollouts:
+            probe_set = self.group.probe_set
+            await history.add_probe(rows, state, self.probe, probe_set, progress, self.progress_judge, rubric)
+        if keep_rollouts and self.scored:
+            kept.add_sample(rows, state, self.scored, split)
             if step == 0:
-                await kept.add_references(rows, state, self.scored, self.split)
+                await kept.add_references(rows, state, self.probe, split, from_the_start=from_the_start)

@@ -3,28 +3,33 @@
 from collections.abc import Awaitable, Callable
 
 from rcrl_client.intervals import interval
-from rcrl_client.schemas import Progress, RunSettings
+from rcrl_client.schemas import LeftOut, Progress, RunSettings
 
 from ..errors import ServiceError, unexpected
-from ..scoring.group import ScoredGroup
-from ..scoring.versus import Versus
+from ..scoring.versus import Probe, Versus
 from ..store.transaction import Transaction
-from .kept import references
+from .kept import REFERENCE_PROMPTS, references
 
 
 async def against_start(
-    versus: Versus, scored: ScoredGroup, settings: RunSettings, read_run: Callable[[], Awaitable[Transaction]]
+    versus: Versus,
+    probe: Probe,
+    settings: RunSettings,
+    read_run: Callable[[], Awaitable[Transaction]],
+    *,
+    recorded: bool,
 ) -> Progress:
     """Any failure gives no win rate, and says why."""
     if not settings.keep_rollouts:
         return Progress(reason="this run keeps no rollouts, so it has no references")
-    if scored.result.step == 0:
+    if probe.step == 0 and recorded:
         return Progress(reason="step 0 is the start, which later steps are compared with")
     try:
-        start = await references(await read_run(), scored)
+        start = await references(await read_run(), probe)
         if not start.rollouts:
-            return Progress(reason="no rollouts of this prompt were kept at step 0")
-        rates = await versus.win_rates(scored, start.rollouts, settings, flattened=not start.typed)
+            reason = f"it was not sent then, or came after the {REFERENCE_PROMPTS} prompts that a run has room for"
+            return Progress(reason=f"no rollouts of this prompt were kept at step 0: {reason}", left_out="no_references")
+        rates = await versus.win_rates(probe, start.rollouts, settings, flattened=not start.typed)
         return Progress(
             win_rate=rates.overall,
             interval=interval([rates.overall] * rates.sample_size),
@@ -33,4 +38,5 @@ async def against_start(
         )
     except Exception as error:
         cause = error if isinstance(error, ServiceError) else unexpected(error)
-        return Progress(reason=f"the progress judge could not compare them: {cause}")
+        left_out: LeftOut = "too_long" if cause.code == "rollout_too_long" else "judge_failed"
+        return Progress(reason=f"the progress judge could not compare them: {cause}", left_out=left_out)

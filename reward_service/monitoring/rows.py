@@ -1,12 +1,9 @@
 """What monitoring stores, as JSON. Changing the meaning of a field takes a new FORMAT and a migration."""
 
-from collections.abc import Mapping
-from statistics import fmean
-
 from pydantic import BaseModel, Field, JsonValue
 
-from rcrl_client.intervals import interval
-from rcrl_client.schemas import ProgressPoint, Split, StepSummary
+from rcrl_client.schemas import Split, StepSummary
+from rcrl_client.tally import Means, ProbeTally
 
 from .alerts import AlertState
 
@@ -21,6 +18,7 @@ class MonitoringState(BaseModel):
     alert_state: AlertState = Field(default_factory=AlertState, alias="watch")
     alerted_step: int = Field(-1, alias="watched_step")  # the last that the alerts have taken in
     references: dict[Split, int] = {}
+    reference_chars: dict[Split, int] = {}
     samples: int = 0
     sampled_step: dict[Split, int] = {}
     history_rows: dict[str, int] = {}
@@ -31,18 +29,6 @@ class References(BaseModel):
     typed: bool = False  # Release 0.1 flattened a rollout's turns to text.
 
 
-class Means(BaseModel):
-    sums: dict[str, tuple[float, int]] = {}
-
-    def add(self, values: Mapping[str, float]) -> None:
-        for name, value in values.items():
-            total, count = self.sums.get(name, (0.0, 0))
-            self.sums[name] = total + value, count + 1
-
-    def means(self) -> dict[str, float]:
-        return {name: total / count for name, (total, count) in self.sums.items()}
-
-
 class StepRow(Means):
     groups: int = 0
 
@@ -50,23 +36,20 @@ class StepRow(Means):
         return StepSummary(step=step, groups=self.groups, signs=self.means())
 
 
-class ProgressRow(BaseModel):
+class ProgressRow(ProbeTally):
+    """A step's probes. Its own tally is of those with no set. At step 0, every prompt is listed as `missing`."""
+
     judge: str
-    prompts: Means = Means()
-    criteria: Means = Means()
+    sets: dict[str, ProbeTally] = {}
 
-    @property
-    def win_rates(self) -> list[float]:
-        """One for each prompt."""
-        return list(self.prompts.means().values())
+    def tally(self, probe_set: str | None) -> ProbeTally:
+        return self.sets.setdefault(probe_set, ProbeTally()) if probe_set else self
 
-    def point(self, step: int) -> ProgressPoint:
-        rates = self.win_rates
-        return ProgressPoint(
-            step=step,
-            win_rate=fmean(rates),
-            interval=interval(rates),
-            prompts=len(rates),
-            criteria=self.criteria.means(),
-            judge=self.judge,
-        )
+    def tallies(self) -> dict[str | None, ProbeTally]:
+        """Those that have any probe."""
+        every: dict[str | None, ProbeTally] = {None: self, **dict(sorted(self.sets.items()))}
+        return {name: tally for name, tally in every.items() if tally.prompts.sums or tally.left_out}
+
+    def win_rates(self) -> dict[str, float]:
+        """By prompt, over all sets."""
+        return {prompt: rate for each in self.tallies().values() for prompt, rate in each.prompts.means().items()}

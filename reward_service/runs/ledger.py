@@ -1,48 +1,27 @@
 """A group's passage through its run: it gets one step, one reply and one count, however often it is sent."""
 
 import time
-from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass
 
 from rcrl_client.digest import digest
 from rcrl_client.schemas import Group, Result, TextOrChat
+from rcrl_client.schemas.limits import too_many_verdicts
 
 from ..curriculum.plan import Plan
+from ..curriculum.weights import most_verdicts_per_view
 from ..errors import ServiceError
 from ..monitoring.failure import never_fatal
 from ..monitoring.observation import Observation
 from ..store.backend import Row
-from .pacing import adapt, open_alerts
+from .expectations import changed, check_reward, check_version, is_outsider
+from .pacing import open_alerts, train_at
+from .pending import PendingGroup
 from .records import ReplyRecord, RunRecord, RunTransaction
-from .runs import Runs, changed
+from .runs import Runs
 
 # Replies fill one table and then the other, which is emptied first. So each lasts at least this long or this many.
 REPLY_SECONDS = 12 * 3600
 REPLIES_PER_TABLE = 10_000
-
-
-@dataclass(frozen=True)
-class PendingGroup:
-    """A group, and the run as the group found it on arrival. Each later visit checks that this still holds."""
-
-    group: Group
-    body: str  # a digest of all but the id and the fingerprint
-    size: int
-    rows: tuple[Row, Row]  # where its reply's record may be
-    plan: Plan
-    fingerprint: str
-    instance_id: str | None  # None for the default run before anything is stored
-    rewinds: int
-
-    @property
-    def key(self) -> Hashable:
-        """Equal for a group and its retries."""
-        return self.body, self.group.id, self.fingerprint, self.rewinds
-
-    def predates(self, run: RunTransaction) -> bool:
-        """Whether the run has been rewound or deleted since."""
-        return self.rewinds != run.record.rewinds or self.instance_id not in (None, run.record.instance_id)
 
 
 class Ledger:
@@ -52,21 +31,25 @@ class Ledger:
 
     async def look_up(self, group: Group) -> PendingGroup | Result:
         """The stored reply, if there is one."""
-        content = group.model_dump_json(exclude={"id", "fingerprint"})
+        content = group.model_dump_json(exclude={"id", "fingerprint", "run_version"})
         body = digest(content)
         key = digest(group.id) if group.id else body
         rows: tuple[Row, Row] = ("tickets0", key), ("tickets1", key)
         run = await self._store.read(group.run, rows)
-        self._runs.check(run, group.fingerprint)
+        check_reward(run, self._runs.judge, group.fingerprint)
+        check_version(run, group)
         record, instance_id = run.record, run.record.instance_id if run.stored else None
         fingerprint = record.fingerprint(self._runs.judge)
-        pending = PendingGroup(group, body, len(content), rows, record.plan, fingerprint, instance_id, record.rewinds)
+        pending = PendingGroup(
+            group, body, len(content), rows, record.plan, fingerprint, instance_id, record.rewinds, is_outsider(run, group)
+        )
         _, found = await _find(run, pending)
-        if found and found.reply and not _outdated(found, group, record):
+        if found and found.reply and not found.owes_progress and not _outdated(found, group, record):
             return found.reply
         if record.judge and not record.tagged_turns and _has_turns(group):
             raise changed(run.name, "this release shows the judge turns and tool calls in a new form", "")
         _step(run, group)
+        _require_last_stage(group, record.plan)
         return pending
 
     async def admit(self, pending: PendingGroup) -> ReplyRecord:
@@ -74,7 +57,7 @@ class Ledger:
         group = pending.group
 
         async def admit(run: RunTransaction) -> ReplyRecord:
-            self._runs.check(run, pending.fingerprint)
+            check_reward(run, self._runs.judge, pending.fingerprint)
             if pending.predates(run):  # A dead trainer's queued groups must not move the run that replaced it.
                 raise ServiceError("run_reset", f"run {run.name!r} was rewound or deleted while this group waited")
             row, found = await _find(run, pending)
@@ -98,31 +81,32 @@ class Ledger:
         async def withdraw(run: RunTransaction) -> None:
             row, found = await _find(run, pending)
             if found and not (found.reply or found.withdrawn or found.counted or pending.predates(run)):
-                if pending.group.split == "train":
+                if pending.counts:
                     _set_withdrawn(run, row, found, True)
                 if refused:
                     run.put(row, None)
                 run.save()
 
-        if refused or (pending.group.split == "train" and pending.plan.settings.groups_per_step):
+        if refused or (pending.counts and pending.plan.settings.groups_per_step):
             with suppress(ServiceError):  # The group's own failure is the one to report.
                 await self._store.update(pending.group.run, withdraw, pending.rows)
 
     async def record(self, pending: PendingGroup, seen: Observation) -> Result:
         """Count the group and keep its reply. If another replica got there first, its reply stands."""
-        result = seen.scored.result
+        result = seen.result
 
         async def record(run: RunTransaction) -> Result:
-            self._runs.check(run, pending.fingerprint)
+            check_reward(run, self._runs.judge, pending.fingerprint)
             row, found = await _find(run, pending)
             if found is None or found.step != result.step or pending.predates(run):
                 return result
-            if found.reply is None:
-                if not found.counted:
-                    await _observe(run, seen)
-                if run.record.judge is None:
+            if found.reply is None or found.owes_progress:
+                if pending.recorded and not found.counted:
+                    await _observe(run, pending, seen)
+                if run.record.judge is None and (pending.recorded or pending.counts):
                     run.record.judge, run.record.tagged_turns = self._runs.judge, True
-                found.reply = result.model_copy(update={"alerts": open_alerts(run.record)})
+                version = run.record.version(writes_ahead=1) if run.record.stateful else None
+                found.reply = result.model_copy(update={"alerts": open_alerts(run.record), "run_version": version})
                 found.amended = run.record.amended
                 _set_withdrawn(run, row, found, False)  # Another replica may have failed at it.
                 run.save()
@@ -131,14 +115,14 @@ class Ledger:
         return await self._store.update(pending.group.run, record, [*pending.rows, ("steps", str(result.step))])
 
 
-async def _observe(run: RunTransaction, seen: Observation) -> None:
-    plan = run.record.plan
+async def _observe(run: RunTransaction, pending: PendingGroup, seen: Observation) -> None:
+    plan, fresh = run.record.plan, run.record.boundaries.frontier <= 0 and not pending.outsider
     with never_fatal(run.name, undo=run.start_over):
         names = {criterion.name for criterion in plan.criteria}
-        await seen.add_to(run, run.record, names, keep_rollouts=plan.settings.keep_rollouts)
-    if seen.split == "train":
+        await seen.add_to(run, run.record, names, keep_rollouts=plan.settings.keep_rollouts, from_the_start=fresh)
+    if pending.group.split == "train":
         run.record.groups += 1
-        run.record.latest_step = seen.scored.result.step
+        run.record.latest_step = seen.result.step
 
 
 def _step(run: RunTransaction, group: Group) -> int:
@@ -152,6 +136,14 @@ def _step(run: RunTransaction, group: Group) -> int:
         f"step: missing, so the curriculum could never advance. Send the 0-based optimiser step, "
         f"or the group's own `criteria`, or set groups_per_step with PUT /runs/{run.name}",
     )
+
+
+def _require_last_stage(group: Group, plan: Plan) -> None:
+    """A group size that a later stage would refuse is refused from the first."""
+    mode, rounds = group.mode or plan.settings.mode, plan.settings.swiss_rounds
+    cost = 0 if group.criteria else most_verdicts_per_view(plan)
+    if fault := too_many_verdicts(len(group.completions), cost, mode, rounds):
+        raise ServiceError("invalid_request", fault)
 
 
 async def _find(run: RunTransaction, pending: PendingGroup) -> tuple[Row, ReplyRecord | None]:
@@ -190,11 +182,11 @@ def _set_withdrawn(run: RunTransaction, row: Row, found: ReplyRecord, withdrawn:
 
 async def _issue(run: RunTransaction, pending: PendingGroup) -> ReplyRecord:
     record, step, now = run.record, _step(run, pending.group), time.time()
-    if pending.group.split == "train":
+    if pending.counts:
         record.count += 1
-        await adapt(run, step)
+        await train_at(run, step)
     # An evaluation far ahead of training only previews a stage; it must not settle all those before it.
-    if pending.group.split == "train" or step <= record.boundaries.frontier + 1:
+    elif pending.recorded and step <= record.boundaries.frontier + 1:
         record.boundaries = record.boundaries.reaching(record.plan, step)
 
     if record.replies >= REPLIES_PER_TABLE or now - record.replies_since > REPLY_SECONDS:

@@ -7,9 +7,10 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 from rcrl_client.digest import digest
-from rcrl_client.schemas import AmendmentRecord, Result, RunSettings
+from rcrl_client.schemas import AmendmentRecord, Result, RunSettings, RunVersion
 
-from ..curriculum.pacing import Boundaries
+from ..curriculum.counting import step_of
+from ..curriculum.pacing import Boundaries, Leap
 from ..curriculum.plan import Plan
 from ..errors import ServiceError
 from ..monitoring.rows import MonitoringState
@@ -56,7 +57,10 @@ class RunRecord(MonitoringState):
     tagged_turns: bool = False  # Release 0.1 showed the judge turns as plain text, under the same layout id.
     amended: int = 0  # how often
     amendments: list[AmendmentRecord] = Field([])  # the latest
+    trainer: str | None = None  # the id that the latest start gave, until a rewind
     boundaries: Boundaries = Boundaries()
+    leap: Leap | None = None
+    groups_per_episode: int | None = None
     count: int = 0  # training groups scored or being judged, which is the clock of `groups_per_step`
     groups: int = 0  # training groups scored
     reply_table: int = Field(0, alias="ticket_table")
@@ -70,13 +74,20 @@ class RunRecord(MonitoringState):
     @property
     def next_step(self) -> int | None:
         per_step = self.plan.settings.groups_per_step
-        return self.count // per_step if per_step else None
+        return step_of(self.count, per_step, self.groups_per_episode) if per_step else None
+
+    @property
+    def stateful(self) -> bool:
+        """Whether its stage depends on what is stored."""
+        return bool(self.plan.settings.groups_per_step) or self.plan.settings.pacing == "adaptive"
+
+    def version(self, writes_ahead: int = 0) -> RunVersion:
+        return RunVersion(instance=self.instance_id, rewinds=self.rewinds, revision=self.revision + writes_ahead)
 
     def fingerprint(self, judge: JudgeIdentity) -> str:
-        """A run whose stage depends on stored state adds its instance id, so that a fresh copy cannot pass for it."""
+        """A stateful run adds its instance id, so that a fresh copy cannot pass for it."""
         reward = digest(self.plan_digest, self.judge or judge, *[self.amended] if self.amended else [])
-        stateful = self.plan.settings.groups_per_step or self.plan.settings.pacing == "adaptive"
-        return f"{reward}-{self.instance_id}" if stateful else reward
+        return f"{reward}-{self.instance_id}" if self.stateful else reward
 
 
 class ReplyRecord(BaseModel):
@@ -90,6 +101,11 @@ class ReplyRecord(BaseModel):
     reply: Result | None = None
     amended: int = 0  # the run's count of amendments when it replied
     counted: bool = Field(False, exclude=True)  # its reply is from before an amendment, and was set aside
+
+    @property
+    def owes_progress(self) -> bool:
+        """Whether its reply has rewards, and a comparison with the start that may work if it is tried again."""
+        return bool(self.reply and self.reply.progress and self.reply.progress.left_out == "judge_failed")
 
 
 class RunTransaction(Transaction):

@@ -1,29 +1,30 @@
 """What users and operators do to a run."""
 
-from pydantic import ValidationError
+from collections.abc import Awaitable, Callable
 
 from rcrl_client.schemas import (
     Amendment,
-    CriterionWeight,
     History,
+    ProgressPoint,
     Run,
     RunSettings,
     Sample,
     SampleSummary,
-    Stage,
     StageAction,
-    explain,
+    Start,
 )
 
-from ..curriculum.plan import Plan
-from ..curriculum.weights import at_stage
-from ..errors import ServiceError
+from ..curriculum.pacing import Boundaries
+from ..errors import ServiceError, needs_token
 from ..monitoring import history, kept
-from ..store.backend import TABLES, Backend
+from ..store.backend import RECORD, Backend
 from ..store.transaction import Store
+from . import starting
 from .amendments import adopts_judge, amend
-from .pacing import alerts, open_alerts
-from .records import DEFAULT_RUN, JudgeIdentity, RunRecord, RunTransaction
+from .description import describe, settled_boundaries
+from .expectations import check_reward, trainers_fingerprint
+from .pacing import alerts
+from .records import DEFAULT_RUN, JudgeIdentity, RunTransaction
 
 MAX_RUNS = 1000
 
@@ -34,52 +35,44 @@ class Runs:
         self.judge = judge
 
     async def get(self, name: str) -> Run:
-        return self._describe(await self.store.read(name))
+        return describe(await self.store.read(name), self.judge)
 
     async def all(self) -> list[Run]:
         found = [await self.store.read(name) for name in sorted({DEFAULT_RUN, *await self.store.backend.names()})]
-        return [self._describe(run) for run in found if run.stored or run.name == DEFAULT_RUN]
+        return [describe(run, self.judge) for run in found if run.stored or run.name == DEFAULT_RUN]
 
-    async def put(self, name: str, settings: RunSettings) -> Run:
+    async def put(self, name: str, settings: RunSettings, *, has_token: bool) -> Run:
         async def put(run: RunTransaction) -> Run:
-            # Leaving `keep_rollouts` out must not turn the keeping of text back on.
-            keeping = {"keep_rollouts": run.record.plan.settings.keep_rollouts} if run.stored else {}
-            try:
-                given = RunSettings(**keeping | settings.model_dump(exclude_unset=True))
-            except ValidationError as error:
-                raise ServiceError("invalid_request", explain(error)) from None
-            placed = run.record.plan.criteria if run.stored and run.record.amended else ()
-            wanted = RunRecord.of(Plan.of(given, placed))
-            if not run.stored and len(await self.store.backend.names()) >= MAX_RUNS:
-                raise ServiceError("invalid_request", f"the store holds {MAX_RUNS} runs, its limit; delete some")
-            if run.stored and run.record.plan_digest == wanted.plan_digest:
-                self.check(run)
-                if run.record.plan == wanted.plan:
-                    return self._describe(run)
-                run.record.plan = wanted.plan
-                if not wanted.plan.settings.keep_rollouts:
-                    kept.forget_rollouts(run, run.record)
-            elif run.stored and run.record.judge:
-                raise _other_settings(name, run.record.plan, wanted.plan)
-            else:
-                run.record = wanted
-                run.changes.cleared.update(TABLES)
-            run.save()
-            return self._describe(run)
+            if starting.configure(run, settings, self.judge):
+                if run.stored and not has_token:
+                    raise needs_token(f"run {name!r} exists with other settings, and changing them")
+                run.save()
+            return describe(run, self.judge)
 
-        before = await self.store.read(name)
-        described = await self.store.update(name, put)
-        if before.stored and before.record.plan.settings.keep_rollouts and not described.settings.keep_rollouts:
-            await self.store.backend.scrub()
-        return described
+        return await self._create_or_change(name, put)
+
+    async def start(self, name: str, order: Start, *, has_token: bool) -> Run:
+        """All of it is one write, so a start that is refused leaves the run and its trainer as they were."""
+
+        async def start(run: RunTransaction) -> Run:
+            if not (run.stored and run.record.trainer == order.trainer):
+                if await starting.start(run, order, self.judge) and not has_token:
+                    raise needs_token(f"run {name!r} exists, and taking it over")
+                if order.dry_run:
+                    return describe(run, self.judge)
+                run.save()
+            fingerprint = trainers_fingerprint(run.record, self.judge)
+            return describe(run, self.judge).model_copy(update={"fingerprint": fingerprint})
+
+        return await self._create_or_change(name, start)
 
     async def amend(self, name: str, amendment: Amendment) -> Run:
         async def change(run: RunTransaction) -> Run:
             if not adopts_judge(amendment):
-                self.check(run)
+                check_reward(run, self.judge)
             if amend(run.record, amendment, self.judge):
                 run.save()
-            return self._describe(run)
+            return describe(run, self.judge)
 
         return await self.store.update(name, change)
 
@@ -90,44 +83,41 @@ class Runs:
 
     async def steer(self, name: str, order: StageAction) -> Run:
         async def steer(run: RunTransaction) -> Run:
-            plan, boundaries = run.record.plan, run.record.boundaries
-            if order.action != "advance":
-                run.record.boundaries = boundaries.model_copy(update={"held": order.action == "hold"})
-            elif boundaries.at_last_stage(plan):
+            record = run.record
+            if order.action == "advance" and record.boundaries.at_last_stage(record.plan):
                 raise ServiceError("invalid_request", f"run {name!r} has already opened its last stage")
-            else:
-                run.record.boundaries = boundaries.advanced(plan)
+
+            def steered(boundaries: Boundaries) -> Boundaries:
+                if order.action == "advance":
+                    return boundaries.advanced(record.plan)
+                return boundaries.model_copy(update={"held": order.action == "hold"})
+
+            record.boundaries, record.leap = steered(record.boundaries), record.leap and record.leap.changed(steered)
             run.save()
-            return self._describe(run)
+            return describe(run, self.judge)
 
         return await self.store.update(name, steer)
 
-    async def rewind(self, name: str, step: int) -> Run:
+    async def rewind(self, name: str, step: int, *, has_token: bool) -> Run:
         async def rewind(run: RunTransaction) -> Run:
-            record = run.record
-            if step and record.plan.settings.pacing == "adaptive" and record.boundaries.frontier < 0:
-                message = f"run {name!r} paces itself and has not trained, so its stage at step {step} is unknown"
-                raise ServiceError("run_state_lost", f"{message}. Restore the run, or start another")
-            record.rewinds += 1
-            record.boundaries = record.boundaries.rewound(record.plan, step)
-            record.count = step * (record.plan.settings.groups_per_step or 0)
-            # Their steps and stages belong to the abandoned branch.
-            run.changes.cleared.update(("tickets0", "tickets1"))
-            record.groups -= await history.forget_from(run, record, step)
-            for amendment in record.amendments:  # They stay in force, now from this step.
-                amendment.step = min(amendment.step, step)
-            run.save()
-            return self._describe(run)
+            if has_token:
+                await starting.rewind(run, step)
+                run.save()
+            elif step or run.record.replies or run.record.rewinds:  # Otherwise there is nothing to forget.
+                raise needs_token(f"rewinding run {name!r}")
+            return describe(run, self.judge)
 
         return await self.store.update(name, rewind)
 
     async def history(self, name: str, start: int, points: int) -> History:
         run = await self.store.read(name)
+        boundaries, curves = settled_boundaries(run.record), await history.read_curves(run, start, points)
         return History(
-            boundaries=list(run.record.boundaries.starts),
+            boundaries=boundaries,
             alerts=alerts(run.record),
             steps=await history.read_steps(run, start, points),
-            progress=await history.read_curve(run, start, points),
+            progress=[each for each in curves if isinstance(each, ProgressPoint)],
+            unmeasured=[each for each in curves if not isinstance(each, ProgressPoint)],
         )
 
     async def samples(self, name: str) -> list[SampleSummary]:
@@ -138,69 +128,19 @@ class Runs:
         run = await self.store.read(name)
         return await kept.sample(run, run.record, number)
 
-    def check(self, run: RunTransaction, fingerprint: str | None = None) -> None:
-        """Refuse to go on if the reward would not be the one that the run, or the caller, started with."""
-        record = run.record
-        if record.judge and (other := record.judge.change_to(self.judge)):
-            raise changed(run.name, f"it was judged by {record.judge.model}, and the service now runs {other}", "")
-        if fingerprint is None or fingerprint == (current := record.fingerprint(self.judge)):
-            return
-        reward, _, instance_id = fingerprint.partition("-")
-        if instance_id and (current.startswith(f"{reward}-") or not run.stored):
-            raise ServiceError(
-                "run_state_lost",
-                f"run {run.name!r} has lost its place in the curriculum: it was deleted, or the store was emptied. "
-                f"Restore the store or, with fixed pacing, PUT the run and POST its step to /runs/{run.name}/rewind",
-            )
-        amended = (
-            f". It was amended at step {record.amendments[-1].step}; resume the training" if record.amended else ""
-        )
-        raise ServiceError(
-            "run_changed",
-            f"fingerprint: the settings or the judge of run {run.name!r} have changed since it was issued{amended}",
-        )
+    async def _create_or_change(self, name: str, change: Callable[[RunTransaction], Awaitable[Run]]) -> Run:
+        dropped_text = False
 
-    def _describe(self, run: RunTransaction) -> Run:
-        record, plan = run.record, run.record.plan
-        stage = record.boundaries.stage(plan, record.latest_step or 0)
-        weights = {criterion.name: criterion.weight for criterion in at_stage(plan, stage)}
-        return Run(
-            name=run.name,
-            fingerprint=record.fingerprint(self.judge),
-            settings=plan.settings,
-            judge=(record.judge or self.judge).model,
-            latest_step=record.latest_step,
-            groups=record.groups,
-            next_step=record.next_step,
-            stage=Stage(index=stage, count=plan.stage_count),
-            boundaries=list(record.boundaries.starts),
-            held=record.boundaries.held,
-            criteria=[
-                CriterionWeight(
-                    name=c.name or "",
-                    description=c.description,
-                    weight=weights.get(c.name or "", 0.0),
-                    score=c.score,
-                    required=c.required,
-                )
-                for c in plan.criteria
-            ],
-            alerts=open_alerts(record),
-            amendments=record.amendments,
-        )
+        async def bounded(run: RunTransaction) -> Run:
+            nonlocal dropped_text
+            if not run.stored and len(await self.store.backend.names()) >= MAX_RUNS:
+                raise ServiceError("invalid_request", f"the store holds {MAX_RUNS} runs, its limit; delete some")
+            had_text = bool(run.stored and run.record.samples)
+            described = await change(run)
+            dropped_text = had_text and "samples" in run.changes.cleared and RECORD in run.changes.rows
+            return described
 
-
-def changed(name: str, how: str, amend_option: str | None) -> ServiceError:
-    """`amend_option` is what `rcrl runs amend` needs to make this change, or None if it cannot."""
-    on_purpose = "" if amend_option is None else f"Accept it with `rcrl runs amend {name}{amend_option}`. Or else: "
-    return ServiceError(
-        "run_changed",
-        f"run {name!r} has scored, so its reward is fixed, but {how}. "
-        f"{on_purpose}Undo that, use a new run name, or DELETE /runs/{name}",
-    )
-
-
-def _other_settings(name: str, old: Plan, new: Plan) -> ServiceError:
-    names = [name for name, value in old.settings if value != getattr(new.settings, name)] or ["rubric text"]
-    option = " --rubric RUBRIC" if names[0].startswith("rubric") and len(names) == 1 else None
-    return changed(name, f"this request changes its {', '.join(names)}", option)
+        described = await self.store.update(name, bounded)
+        if dropped_text:
+            await self.store.backend.scrub()
+        return described

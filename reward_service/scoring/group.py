@@ -48,7 +48,7 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
     scores, unfinished = group.scores or {}, sorted(set(group.unfinished or ()))
     require_scores(scores, criteria.ever_used)
     task, rollouts = read_group(group, options.reasoning)
-    seed = digest(task.text, sorted({rollout.text for rollout in rollouts} - {""}), criteria.step)
+    seed = seed_of(task, rollouts, criteria.step)
     active = criteria.active(seed)
     asked = [criterion for criterion in active if not criterion.score]
 
@@ -102,6 +102,11 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
     )
     judged = rewards.by_criterion[[not criterion.score for criterion in active]]
     return ScoredGroup(result, task, rollouts, active, rewards, judged[:, distinct.first_positions()])
+
+
+def seed_of(task: Task, rollouts: Sequence[Rollout], step: int) -> str:
+    """Of each random choice about a group. The order of its rollouts does not matter."""
+    return digest(task.text, sorted({rollout.text for rollout in rollouts} - {""}), step)
 
 
 @contextmanager

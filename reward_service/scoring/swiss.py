@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from rcrl_client.schemas.limits import swiss_views
+
 from ..judge.base import Floats, View
 from .fit import fit_odds
 from .pairing import next_round, schedule
@@ -26,7 +28,7 @@ async def swiss(
     Without `probabilities`, only their signs tell anything.
     """
     pairs = size * (size - 1) // 2
-    budget = (rounds or (size - 1).bit_length() + 1) * ((size + 1) // 2)
+    budget = swiss_views(size, rounds)
     if budget >= 2 * pairs:
         return await round_robin(size, compare, hard=hard)
 

@@ -6,12 +6,12 @@ from statistics import fmean
 import numpy as np
 
 from rcrl_client.schemas import Usage
+from rcrl_client.schemas.limits import MAX_VERDICTS
 
 from ..curriculum.weights import ActiveCriterion, wordings
 from ..errors import ServiceError
 from ..judge.base import Case, Floats, Verdicts, View
 
-MAX_VERDICTS = 500_000
 _VERDICTS_PER_CALL = 16_384  # bounds the prompts that one large group holds in memory
 
 

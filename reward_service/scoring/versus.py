@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from pydantic import JsonValue, TypeAdapter
 
 from rcrl_client.digest import digest
-from rcrl_client.schemas import RunSettings
+from rcrl_client.schemas import Group, RunSettings
 
+from ..curriculum.step_criteria import StepCriteria
 from ..curriculum.weights import ActiveCriterion, wordings
 from ..errors import ServiceError
 from ..judge.base import Judge, TooLong
-from ..judge.rollout import Rollout, Turn
+from ..judge.rollout import Rollout, Task, Turn
 from .distinct import DistinctRollouts
-from .group import ScoredGroup
+from .group import ScoredGroup, seed_of
+from .reading import read_group
 from .round_robin import both_orders
 from .verdicts import CriterionVerdicts
 
@@ -26,6 +29,25 @@ _TURNS = TypeAdapter(tuple[Turn, ...])
 
 
 @dataclass(frozen=True)
+class Probe:
+    """All of a group that a comparison needs. It has no rewards, so one that failed can be repeated alone."""
+
+    step: int
+    task: Task
+    rollouts: Sequence[Rollout]
+    criteria: Sequence[ActiveCriterion]
+
+    @classmethod
+    def of(cls, scored: ScoredGroup) -> Self:
+        return cls(scored.result.step, scored.task, scored.rollouts, scored.criteria)
+
+    @classmethod
+    def read(cls, group: Group, criteria: StepCriteria, options: RunSettings) -> Self:
+        task, rollouts = read_group(group, options.reasoning)
+        return cls(criteria.step, task, rollouts, criteria.active(seed_of(task, rollouts, criteria.step)))
+
+
+@dataclass(frozen=True)
 class WinRates:
     overall: float
     criteria: dict[str, float]
@@ -34,8 +56,10 @@ class WinRates:
 
 
 def fair_sample(rollouts: Sequence[Rollout], count: int) -> list[Rollout]:
-    """Chosen by digest, and never by reward or position."""
-    return sorted(rollouts, key=lambda rollout: digest(as_json(rollout)))[:count]
+    """Never by reward or position. Each copy has a draw of its own, or empty rollouts would be all in or all out."""
+    ordered = sorted(((digest(as_json(rollout)), rollout) for rollout in rollouts), key=lambda pair: pair[0])
+    seed = digest([key for key, _ in ordered])
+    return [ordered[place][1] for place in sorted(range(len(ordered)), key=lambda place: digest(seed, place))[:count]]
 
 
 def as_json(rollout: Rollout) -> JsonValue:
@@ -48,10 +72,10 @@ class Versus:
     judge: Judge
 
     async def win_rates(
-        self, scored: ScoredGroup, opponents: Sequence[JsonValue], options: RunSettings, *, flattened: bool
+        self, probe: Probe, opponents: Sequence[JsonValue], options: RunSettings, *, flattened: bool
     ) -> WinRates:
         """`opponents` are from `as_json`. If they were `flattened` to text, so are the rollouts: like meets like."""
-        rollouts = fair_sample(scored.rollouts, MAX_ROLLOUTS)
+        rollouts = fair_sample(probe.rollouts, MAX_ROLLOUTS)
         both = [*rollouts, *map(_from_json, opponents)]
         if flattened:
             both = [Rollout.plain(rollout.text) for rollout in both]
@@ -62,10 +86,10 @@ class Versus:
         size = len(distinct.shown)
         pairs = [(a, b) for a, b in zip(first.tolist(), second.tolist(), strict=True) if a != b and max(a, b) < size]
         # The opponents have none of the caller's scores.
-        asked = [OVERALL, *(criterion for criterion in scored.criteria if not criterion.score)]
+        asked = [OVERALL, *(criterion for criterion in probe.criteria if not criterion.score)]
         try:
             case = await self.judge.prepare(
-                scored.task, distinct.shown, wordings(asked), paired=True, truncate=options.truncate
+                probe.task, distinct.shown, wordings(asked), paired=True, truncate=options.truncate
             )
             verdicts = CriterionVerdicts(case, asked)
             wins = await both_orders(size, pairs, verdicts.compare, hard=options.verdicts == "hard")

@@ -36,7 +36,6 @@ class Activity:
             verdicts=usage.verdicts,
             prompt_tokens=usage.prompt_tokens,
             computed_tokens=usage.computed_tokens or 0,
-            progress_verdicts=result.progress.verdicts if result.progress else 0,
         )
 
     def verdicts_per_second(self) -> float | None:

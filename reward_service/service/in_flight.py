@@ -8,7 +8,7 @@ from typing import Any
 from rcrl_client.schemas import Result
 
 from ..errors import ServiceError
-from ..runs.ledger import PendingGroup
+from ..runs.pending import PendingGroup
 
 MAX_QUEUED_CHARS = 128 * 2**20
 

@@ -6,17 +6,18 @@ from functools import partial
 
 import structlog
 
-from rcrl_client.schemas import Group, Result
+from rcrl_client.schemas import Group, Progress, Result
 
 from ..curriculum.step_criteria import criteria_at
 from ..errors import ServiceError, unexpected
 from ..judge.base import Judge
 from ..monitoring.observation import Observation
 from ..monitoring.progress import against_start
-from ..runs.ledger import Ledger, PendingGroup
+from ..runs.ledger import Ledger
+from ..runs.pending import PendingGroup
 from ..runs.runs import Runs
 from ..scoring.group import score_group
-from ..scoring.versus import Versus
+from ..scoring.versus import Probe, Versus
 from .activity import Activity
 from .in_flight import InFlight, Outcome
 from .queue import JudgeQueue
@@ -44,18 +45,26 @@ class RewardService:
     async def _admit_score_record(self, pending: PendingGroup) -> Result:
         group, settings = pending.group, pending.plan.settings
         admitted = await self._ledger.admit(pending)
-        if admitted.reply:
+        if admitted.reply and not admitted.owes_progress:
             return admitted.reply
 
         criteria = criteria_at(pending.plan, group.criteria, admitted.step, admitted.stage)
-        scored = await score_group(self.judge, group, criteria, settings)
+        if admitted.reply:  # Its rewards stand.
+            seen = Observation(group, admitted.reply, Probe.read(group, criteria, settings), self.progress_judge.model)
+        else:
+            scored = await score_group(self.judge, group, criteria, settings)
+            seen = Observation.of(group, scored, self.progress_judge.model)
+            self.activity.add(seen.result)
 
         if group.split == "eval":
-            read_run = partial(self.runs.store.read, group.run)
-            scored.result.progress = await against_start(Versus(self.progress_judge), scored, settings, read_run)
-        self.activity.add(scored.result)
-        seen = Observation.of(group.run, scored, group.split, self.progress_judge.model)
+            seen.result.progress = await self._against_start(pending, seen.probe)
         return await self._ledger.record(pending, seen)
+
+    async def _against_start(self, pending: PendingGroup, probe: Probe) -> Progress:
+        versus, read_run = Versus(self.progress_judge), partial(self.runs.store.read, pending.group.run)
+        progress = await against_start(versus, probe, pending.plan.settings, read_run, recorded=pending.recorded)
+        self.activity.totals["progress_verdicts"] += progress.verdicts
+        return progress
 
     async def _look_up(self, group: Group) -> PendingGroup | Outcome:
         try:

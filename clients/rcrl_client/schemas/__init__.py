@@ -8,19 +8,21 @@ from .group import (
     Diagnostics,
     Group,
     Groups,
+    LeftOut,
     Mode,
     Progress,
     Result,
     Results,
+    RunVersion,
     Split,
     Stage,
     Usage,
 )
-from .history import History, ProgressPoint, Sample, SampleSummary, StepSummary
+from .history import Evaluation, History, ProgressPoint, Sample, SampleSummary, StepSummary
 from .messages import Function, Message, TextOrChat, Tool, ToolCall
 from .reasoning import Reasoning, message_answer, without_reasoning
 from .rubric import Criterion, Rubric
-from .run import Amendment, AmendmentRecord, CriterionWeight, Rewind, Run, RunSettings, StageAction
+from .run import Amendment, AmendmentRecord, CriterionWeight, Rewind, Run, RunSettings, StageAction, Start
 from .service import Health, JudgeActivity, JudgeInfo
 
 __all__ = [
@@ -32,6 +34,7 @@ __all__ = [
     "CriterionRewards",
     "CriterionWeight",
     "Diagnostics",
+    "Evaluation",
     "Failure",
     "Function",
     "Group",
@@ -40,6 +43,7 @@ __all__ = [
     "History",
     "JudgeActivity",
     "JudgeInfo",
+    "LeftOut",
     "Message",
     "Mode",
     "Problem",
@@ -53,11 +57,13 @@ __all__ = [
     "Run",
     "RunName",
     "RunSettings",
+    "RunVersion",
     "Sample",
     "SampleSummary",
     "Split",
     "Stage",
     "StageAction",
+    "Start",
     "StepSummary",
     "TextOrChat",
     "Tool",

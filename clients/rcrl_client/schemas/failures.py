@@ -12,6 +12,7 @@ STATUS = {
     "run_changed": 409,
     "run_state_lost": 409,
     "run_exists": 409,
+    "run_taken": 409,
     "id_conflict": 409,
     "body_too_large": 413,
     "invalid_request": 422,

@@ -12,6 +12,7 @@ from .rubric import Criteria
 
 Mode = Literal["pairwise", "swiss", "absolute"]
 Split = Literal["train", "eval"]
+LeftOut = Literal["no_references", "too_long", "judge_failed", "refused", "missing"]
 Numbers = Annotated[list[float], Field(max_length=MAX_ROLLOUTS)]
 
 _EXAMPLE: dict[str, Any] = {
@@ -22,6 +23,17 @@ _EXAMPLE: dict[str, Any] = {
     ],
     "step": 120,
 }
+
+
+class RunVersion(Output):
+    """How far a run's stored state had got. Within one `instance` it only grows, unless the store is put back."""
+
+    instance: Name
+    rewinds: int
+    revision: int
+
+    def is_behind(self, other: Self) -> bool:
+        return self.instance == other.instance and (self.rewinds, self.revision) < (other.rewinds, other.revision)
 
 
 class Group(Input):
@@ -35,7 +47,9 @@ class Group(Input):
         None, description="The 0-based optimiser step. Optional with `criteria` or `groups_per_step`."
     )
     run: RunName = "default"
-    fingerprint: Annotated[str, Field(max_length=200)] | None = Field(None, description="From `PUT /runs/{run}`.")
+    fingerprint: Annotated[str, Field(max_length=200)] | None = Field(
+        None, description="From `PUT /runs/{run}` or, for the run's trainer, `POST /runs/{run}/start`."
+    )
     id: Annotated[str, Field(min_length=1, max_length=256)] | None = Field(
         None, description="Tells a retry from a new group. Without it, the content does."
     )
@@ -54,10 +68,21 @@ class Group(Input):
     unfinished: Annotated[list[Position], Field(max_length=MAX_ROLLOUTS)] | None = Field(
         None, exclude_if=unset, description="Positions, from 0, of the rollouts that hit the trainer's length limit."
     )
+    probe_set: Name | None = Field(
+        None, exclude_if=unset, description="For `eval` groups: each set has its own progress curve."
+    )
+    record: bool = Field(
+        True, exclude_if=bool, description="False adds nothing of the group to the run's history or references."
+    )
+    run_version: RunVersion | None = Field(
+        None, exclude_if=unset, description="The latest from a reply. The group gets 409 if the store is behind it."
+    )
 
     @model_validator(mode="after")
     def _about_these_rollouts(self) -> Self:
         size, scores = len(self.completions), self.scores or {}
+        if self.probe_set and self.split != "eval":
+            raise ValueError("probe_set: is for groups with the split `eval`")
         for name, numbers in scores.items():
             if len(numbers) != size:
                 raise ValueError(f"scores.{name}: has {len(numbers)} number(s) for {size} rollout(s)")
@@ -122,6 +147,9 @@ class Progress(Output):
     criteria: dict[str, float] = Field({}, description="The win rate under each criterion.")
     verdicts: int = Field(0, description="The judge work that this took.")
     reason: str | None = None
+    left_out: LeftOut | None = Field(
+        None, exclude_if=unset, description="Why the curve lacks this probe. After `judge_failed`, a retry tries again."
+    )
 
 
 class Alert(Output):
@@ -144,6 +172,9 @@ class Result(Output):
     unfinished: list[int] = Field([], description="Positions of the rollouts that the caller marked as unfinished.")
     progress: Progress | None = Field(None, description="For `eval` groups.")
     alerts: list[Alert] = Field([], description="The run's open alerts.")
+    run_version: RunVersion | None = Field(
+        None, exclude_if=unset, description="If the run's stage depends on what is stored. Send it with later groups."
+    )
 
 
 class Results(Output):

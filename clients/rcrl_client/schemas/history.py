@@ -12,13 +12,21 @@ class StepSummary(Output):
     signs: dict[str, float] = Field(description="Signs of gaming and judge diagnostics, as means over the groups.")
 
 
-class ProgressPoint(Output):
-    """The win rate against the start, over every probe of one step."""
+class Evaluation(Output):
+    """One set of probes at one step."""
 
     step: int
+    probe_set: str | None = None
+    left_out: dict[str, int] = Field({}, description="How many of its prompts have no win rate, by the reason.")
+
+
+class ProgressPoint(Evaluation):
+    """Its win rate against the start."""
+
     win_rate: float
     interval: tuple[float, float] = Field(description="95%, clustered by prompt.")
-    prompts: int
+    prompts: int = Field(description="How many it covers.")
+    coverage: str = Field("", description="A digest of those prompts. Points with the same one compare like with like.")
     criteria: dict[str, float]
     judge: str
 
@@ -27,7 +35,8 @@ class History(Output):
     """`steps` and `progress` are thinned evenly to the number of points asked for."""
 
     steps: list[StepSummary]
-    progress: list[ProgressPoint]
+    progress: list[ProgressPoint] = Field(description="By step, and then by set.")
+    unmeasured: list[Evaluation] = Field([], description="Those in which every probe was left out.")
     boundaries: list[int]
     alerts: list[Alert] = Field(description="Open and cleared, oldest first.")
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, Tag, field_validator, model_validator
 
-from .base import Input, Output, Step, StepCount
+from .base import Input, Name, Output, Step, StepCount
 from .group import Alert, Mode, Stage
 from .limits import MAX_CRITERIA, MAX_ROLLOUTS
 from .messages import text_or_list
@@ -101,6 +101,8 @@ class Run(Output):
     stage: Stage
     boundaries: list[int] = Field(description="The first step of each stage after the first, as far as is settled.")
     held: bool
+    shortest_stage: int = Field(1, description="The fewest steps that a stage lasts, unless an operator ends it.")
+    verdicts_per_view: int = Field(1, description="The most that any stage asks of the judge.")
     criteria: list[CriterionWeight] = Field(description="The whole rubric, in curriculum order.")
     alerts: list[Alert] = Field(description="Those that are open.")
     amendments: list[AmendmentRecord] = Field([], description="Oldest first.")
@@ -116,6 +118,23 @@ class Run(Output):
 
 class StageAction(Input):
     action: Literal["hold", "release", "advance"]
+
+
+class Start(Input):
+    """A trainer takes the run. Any earlier trainer gets 409 from then on."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"trainer": "a-random-id", "step": 0}]})
+
+    trainer: Annotated[Name, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = Field(
+        description="A random id, new for each start. Repeating a start with the same one changes nothing."
+    )
+    step: Step = Field(0, description="The step that training begins or resumes at.")
+    settings: RunSettings | None = Field(None, description="As for `PUT`. With none, the run keeps its own.")
+    overwrite: bool = Field(False, description="At step 0, erase whatever the run holds.")
+    groups_per_episode: StepCount | None = Field(
+        None, description="With `groups_per_step`: an episode's last step ends after this many, even if it is short."
+    )
+    dry_run: bool = Field(False, description="Return the run as it would be, and change nothing.")
 
 
 class Rewind(Input):
