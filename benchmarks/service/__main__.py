@@ -22,8 +22,8 @@ import psutil
 
 from benchmarks.judge.workload import WORDS
 from rcrl_client.schemas import RunSettings
-from reward_service.curriculum.plan import Plan
 from rcrl_client.tally import Means
+from reward_service.curriculum.plan import Plan
 from reward_service.monitoring.rows import ProgressRow, StepRow
 from reward_service.runs.records import RunRecord
 from reward_service.store.backend import RECORD, Changes

@@ -20,7 +20,9 @@ from .token_file import keep_owner_token
 # Health checks, and pages that hold no data.
 _ALWAYS_OPEN = re.compile(r"/(healthz|readyz|docs|openapi\.json|static/.*)?")
 # Under /runs/, all that a training needs from its start. Those that write ask `HasToken` before they change a run.
-_OPEN_FOR_TRAINING = re.compile(r"(GET|PUT) /runs/[^/]*|GET /runs/[^/]+/(history|stage)|POST /runs/[^/]+/rewind")
+_OPEN_FOR_TRAINING = re.compile(
+    r"(GET|PUT) /runs/[^/]*|GET /runs/[^/]+/(history|stage)|POST /runs/[^/]+/(start|rewind)"
+)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Read a request's JSON within the limits, before anything is built from it."""
 
 import asyncio
+import io
 import json
 import re
 from collections.abc import Callable, Coroutine
@@ -52,7 +53,7 @@ class LimitedRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def limited(request: Request) -> Response:
-            state, held, chunks = request.app.state, 0, []
+            state, held, body = request.app.state, 0, io.BytesIO()
             _check_size(int(request.headers.get("content-length", 0)))
             try:
                 async with asyncio.timeout(UPLOAD_SECONDS):
@@ -62,9 +63,8 @@ class LimitedRoute(APIRoute):
                         _check_size(held)
                         if state.held_bytes > MAX_HELD_BYTES:
                             raise ServiceError("overloaded", "too much is being sent at once; retry shortly")
-                        chunks.append(chunk)
-                parsed = _Parsed(request, b"".join(chunks))
-                chunks.clear()
+                        body.write(chunk)
+                parsed = _Parsed(request, body.getvalue())  # no copy
                 return await handle(parsed)
             except ClientDisconnect:
                 raise ServiceError("disconnected", "the client left before its reply") from None

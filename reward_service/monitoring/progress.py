@@ -28,7 +28,9 @@ async def against_start(
         start = await references(await read_run(), probe)
         if not start.rollouts:
             reason = f"it was not sent then, or came after the {REFERENCE_PROMPTS} prompts that a run has room for"
-            return Progress(reason=f"no rollouts of this prompt were kept at step 0: {reason}", left_out="no_references")
+            return Progress(
+                reason=f"no rollouts of this prompt were kept at step 0: {reason}", left_out="no_references"
+            )
         rates = await versus.win_rates(probe, start.rollouts, settings, flattened=not start.typed)
         return Progress(
             win_rate=rates.overall,

@@ -40,7 +40,7 @@ class ProgressRow(ProbeTally):
     """A step's probes. Its own tally is of those with no set. At step 0, every prompt is listed as `missing`."""
 
     judge: str
-    sets: dict[str, ProbeTally] = {}
+    sets: dict[str, ProbeTally] = Field({})
 
     def tally(self, probe_set: str | None) -> ProbeTally:
         return self.sets.setdefault(probe_set, ProbeTally()) if probe_set else self

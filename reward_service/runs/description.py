@@ -18,6 +18,7 @@ def describe(run: RunTransaction, judge: JudgeIdentity) -> Run:
         judge=(record.judge or judge).model,
         latest_step=record.latest_step,
         groups=record.groups,
+        used=record.used,
         next_step=record.next_step,
         stage=Stage(index=stage, count=plan.stage_count),
         boundaries=settled_boundaries(record),

@@ -41,7 +41,15 @@ class Ledger:
         record, instance_id = run.record, run.record.instance_id if run.stored else None
         fingerprint = record.fingerprint(self._runs.judge)
         pending = PendingGroup(
-            group, body, len(content), rows, record.plan, fingerprint, instance_id, record.rewinds, is_outsider(run, group)
+            group,
+            body,
+            len(content),
+            rows,
+            record.plan,
+            fingerprint,
+            instance_id,
+            record.rewinds,
+            is_outsider(run, group),
         )
         _, found = await _find(run, pending)
         if found and found.reply and not found.owes_progress and not _outdated(found, group, record):

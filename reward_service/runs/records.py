@@ -81,6 +81,11 @@ class RunRecord(MonitoringState):
         """Whether its stage depends on what is stored."""
         return bool(self.plan.settings.groups_per_step) or self.plan.settings.pacing == "adaptive"
 
+    @property
+    def used(self) -> bool:
+        """Whether it holds anything but its settings."""
+        return bool(self.trainer or self.judge or self.rewinds or self.boundaries.starts)
+
     def version(self, writes_ahead: int = 0) -> RunVersion:
         return RunVersion(instance=self.instance_id, rewinds=self.rewinds, revision=self.revision + writes_ahead)
 

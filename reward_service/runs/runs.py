@@ -103,7 +103,7 @@ class Runs:
             if has_token:
                 await starting.rewind(run, step)
                 run.save()
-            elif step or run.record.replies or run.record.rewinds:  # Otherwise there is nothing to forget.
+            elif step or run.record.replies or run.record.used:  # Otherwise there is nothing to forget.
                 raise needs_token(f"rewinding run {name!r}")
             return describe(run, self.judge)
 

@@ -62,7 +62,7 @@ async def rewind(run: RunTransaction, step: int) -> None:
 async def start(run: RunTransaction, order: Start, judge: JudgeIdentity) -> bool:
     """Return whether that changes a run which existed, beyond taking one that nobody has used."""
     old, overwrite = run.record if run.stored else None, order.overwrite and order.step == 0
-    used = bool(old and (old.trainer or old.replies or old.rewinds or old.boundaries.starts or order.step))
+    used = bool(old and (old.used or order.step))
     if old and order.step == 0 and not overwrite and await history.has_gone_past_the_start(run, old):
         furthest = max(old.boundaries.frontier, old.latest_probe_step or 0)
         raise ServiceError(

@@ -3,7 +3,7 @@ import pytest
 
 from rcrl_client import Group, TrainingStopped
 from rcrl_client.adapters.columns import Columns
-from rcrl_client.adapters.preflight import check_rows
+from rcrl_client.adapters.datasets import check_rows
 from rcrl_client.adapters.scores import ScoreFunctions
 
 CLOCK, REFUND = ({"type": "function", "function": {"name": name}} for name in ("clock", "refund"))

@@ -5,7 +5,8 @@ import pytest
 from rcrl_client import Conflict, InvalidRequest, RcrlError, TrainingStopped, Unavailable
 from rcrl_client.adapters.columns import Columns
 from rcrl_client.adapters.core import RunSession
-from rcrl_client.adapters.preflight import TrainingShape, check_rows, timeout_caution
+from rcrl_client.adapters.datasets import check_rows
+from rcrl_client.adapters.preflight import TrainingShape, timeout_caution
 from rcrl_client.adapters.rollouts import SampledGroup, SampledRollout, spoken
 from rcrl_client.adapters.scores import ScoreFunctions
 from rcrl_client.launch import free_port
@@ -192,7 +193,7 @@ def test_a_training_resumes_across_an_amendment(client, name):
 
 def test_a_reference_and_tools_count_against_the_judges_context(client, name):
     rows = [{"answer": "short"}, {"answer": "word " * client.judge().context_length}]
-    known = check_rows(rows, Columns(reference="answer"), ScoreFunctions())
+    known = check_rows(rows, Columns(reference="answer"), ScoreFunctions()).known_tokens
     with pytest.raises(TrainingStopped, match="with its reference and tools"):
         started(name, replace(SHAPE, known_tokens=known))
 

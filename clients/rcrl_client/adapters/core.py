@@ -1,34 +1,43 @@
 """What every adapter does: open the run, score a trainer's groups, and report on them."""
 
-import logging
 import os
 import threading
 import time
-from collections.abc import Sequence
+import uuid
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 from ..blocking import Client
 from ..client import run_settings
-from ..errors import ContentRefused, InvalidRequest, NotFound, TrainingStopped
-from ..schemas import Diagnostics, Result, Run, Split
+from ..errors import ContentRefused, InvalidRequest
+from ..schemas import Evaluation, Progress, Result, Run, Split
 from .columns import Columns, Row, column_of
-from .guard import Guard, is_tied
-from .preflight import TrainingShape, cautions, check_group_size, check_lengths, check_scores, timeout_caution
+from .guard import Guard, without_noise
+from .logs import ProbeLog, log, prefixed, result_figures, rollout_figures
+from .opening import Opener
+from .preflight import TrainingShape, check_scores, timeout_caution
 from .rollouts import SampledGroup
 from .scores import ScoreFunctions, Sources
 
-log = logging.getLogger("rcrl")
-
 START_PATIENCE = 120  # Seconds. A mistyped URL should not take the whole of `patience` to show.
 NO_ADVANTAGE = 0.5
+# Takes a refused group's place in the count, since the trainer's step has used up that prompt. It costs no verdict.
+_STAND_IN = {"prompt": "", "completions": [""], "criteria": ["stands in"], "record": False}
+_NO_PROGRESS = Progress()
+
+Outcome = Result | ContentRefused
 
 
 @dataclass(frozen=True)
 class Scored:
     rewards: list[list[float]]
-    metrics: dict[str, float]
+    figures: dict[str, float]
+    progress: list[Progress]  # For each group of an evaluation.
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return prefixed(self.figures)
 
 
 class RunSession:
@@ -55,40 +64,29 @@ class RunSession:
         self.columns = Columns(criteria_column, reference_column, tools_column)
         self.functions = ScoreFunctions(scores)
         self.client = Client(url, token, patience=patience)
-        self._starting = Client(url, token, patience=min(patience, START_PATIENCE))
-        self._settings = settings
+        impatient = Client(url, token, patience=min(patience, START_PATIENCE))
+        self._opener = Opener(impatient, run, settings, self.functions.names)
         self._overwrite = overwrite
         self._guard = Guard(max_tied_groups)
         self._lock = threading.Lock()
         self._alerts: set[tuple[str, int]] = set()
         self._timed = False
 
-    def start(self, shape: TrainingShape, step: int, *, rewind: bool = True) -> Run:
-        """Open the run for a training that begins or resumes at `step`. One process calls this, once."""
-        check_group_size(shape.group_size)
-        judge = self._starting.judge()
-        try:
-            old = self._starting.get_run(self.name)
-        except NotFound:
-            old = None
-        settings = self._full_settings(shape, old, step)
-        if old and step == 0:
-            self._make_way(old)
-        if not old and step > 0 and ("rubric" not in settings or settings.get("pacing") == "adaptive"):
-            raise TrainingStopped(
-                f"training resumes at step {step}, but the service has no run {self.name!r} to take its rubric or "
-                "stage boundaries from. Restore the run, or give `rubric` and fixed pacing",
-                "run_state_lost",
-            )
-        run = self._starting.put_run(self.name, **settings)
-        check_lengths(shape, run, judge)
-        check_scores(run, self.functions.names)
-        if rewind and (old or step > 0):
-            run = self._starting.rewind(self.name, step)
-        for caution in cautions(shape, run, self.functions.names):
-            log.warning("rcrl: %s", caution)
-        self.join(shape, run)
-        return run
+    def start(self, shape: TrainingShape, step: int) -> Run:
+        """Become the run's trainer, for a training that begins or resumes at `step`. One process calls this, once."""
+        self.join(shape, self._opener.start(shape, step, overwrite=self._overwrite))
+        return self._run
+
+    def visit(self, shape: TrainingShape, step: int) -> Run:
+        """Open the run for an evaluation alone. One that holds anything is left as it is, and so is its trainer."""
+        run = self._opener.existing()
+        if run and run.used:
+            check_scores(run, self.functions.names)
+            self.join(shape, run)
+            self.visiting = True
+        else:
+            self.join(shape, self._opener.start(shape, step, overwrite=False))
+        return self._run
 
     def needed(self, row: Row) -> list[str]:
         """The columns of a dataset that the options and the score functions read."""
@@ -98,69 +96,66 @@ class RunSession:
 
     def join(self, shape: TrainingShape, run: Run) -> None:
         """Score under a run that is already open."""
-        self._shape, self._run = shape, run
+        self._shape, self._run, self.visiting = shape, run, False
 
-    def score(self, groups: Sequence[SampledGroup], step: int | None, split: Split) -> Scored:
+    def step_of(self, checkpoint: int) -> int:
+        """The step to evaluate at. A saved model reports 0, and a visit takes it for the run's latest."""
+        trained = self._run.latest_step
+        return trained + 1 if self.visiting and not checkpoint and trained is not None else checkpoint
+
+    def score(self, groups: Sequence[SampledGroup], step: int | None, split: Split, *, record: bool = True) -> Scored:
         """Rewards in the groups' order. `step` is 0-based, or None where the run counts."""
         began = time.monotonic()
-        outcomes = self._outcomes(groups, step, split)
+        common = {"run": self.name, "fingerprint": self._run.fingerprint, "step": step, "split": split}
+        outcomes = self._outcomes(groups, common | {"record": record and not self.visiting})
         seconds = time.monotonic() - began
-        results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
         if refusals := [outcome for outcome in outcomes if isinstance(outcome, ContentRefused)]:
             log.warning("rcrl: %d %s group(s) refused and given no advantage: %s", len(refusals), split, refusals[0])
+            if split == "train" and step is None:
+                self.client.score_groups([common | _STAND_IN] * len(refusals))
+        if split == "train" and self._shape.divides:
+            exact = {*self.functions.names, *(each.name for each in self._run.criteria if each.score)}
+            outcomes = [without_noise(each, exact) if isinstance(each, Result) else each for each in outcomes]
+        results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
         with self._lock:
             if split == "train":
-                self._guard.observe(outcomes)
+                self._guard.observe(outcomes, self._shape.divides)
                 if results and not self._timed:
                     self._timed = True
                     for caution in timeout_caution(self._shape, self._run, results, seconds):
                         log.warning("rcrl: %s", caution)
-            metrics = {"seconds": seconds, "refused": len(refusals) / len(groups)}
-            metrics |= _summary(results) | _rollout_summary(groups) | self._alert_metrics(results)
+            figures = {"seconds": seconds, "refused": len(refusals) / len(groups)}
+            figures |= result_figures(results) | rollout_figures(groups) | self._alert_metrics(results)
         rewards = [
             outcome.rewards if isinstance(outcome, Result) else [NO_ADVANTAGE] * len(group.rollouts)
             for group, outcome in zip(groups, outcomes, strict=True)
         ]
-        return Scored(rewards, _prefixed(metrics))
+        return Scored(rewards, figures, list(map(_progress, outcomes)) if split == "eval" else [])
 
-    def progress(self, since: int) -> dict[str, float]:
-        """The latest win rate against the start from step `since` on, over every probe of its step."""
-        points = self.client.history(self.name, start=since).progress
-        if not points:
-            return {}
-        point = points[-1]
-        low, high = point.interval
-        rates = {"win_rate": point.win_rate, "win_rate_low": low, "win_rate_high": high, "win_rate_step": point.step}
-        return _prefixed(rates | {f"criterion_win_rate/{name}": rate for name, rate in point.criteria.items()})
+    def probe_log(self) -> ProbeLog:
+        return ProbeLog({criterion.name for criterion in self._run.criteria})
 
-    def _outcomes(
-        self, groups: Sequence[SampledGroup], step: int | None, split: Split
-    ) -> list[Result | ContentRefused]:
-        common = {"run": self.name, "fingerprint": self._run.fingerprint, "step": step, "split": split}
+    def latest_evaluations(self, since: int, sets: Collection[str | None] | None = None) -> list[Evaluation]:
+        """Of these sets or of all, from step `since` on, for a process that did not see all of their replies."""
+        history = self.client.history(self.name, start=since)
+        found = [each for each in (*history.progress, *history.unmeasured) if sets is None or each.probe_set in sets]
+        latest = max((each.step for each in found), default=None)
+        return [each for each in found if each.step == latest]
+
+    def _outcomes(self, groups: Sequence[SampledGroup], common: dict[str, Any]) -> list[Outcome]:
         faults = [next((rollout.fault for rollout in group.rollouts if rollout.fault), None) for group in groups]
         whole = [group for group, fault in zip(groups, faults, strict=True) if not fault]
-        served = iter(self.client.score_groups([each.request(self._run.settings.reasoning) | common for each in whole]))
+        served = iter(self._served([each.request(self._run.settings.reasoning) | common for each in whole]))
         return [ContentRefused(fault, "score_failed") if fault else _usable(next(served)) for fault in faults]
 
-    def _full_settings(self, shape: TrainingShape, old: Run | None, step: int) -> dict[str, Any]:
-        # A run made by `PUT` must not fall back to the default rubric because the trainer names none.
-        kept = old.settings.model_dump(exclude_none=True) if old and "rubric" not in self._settings else {}
-        # Earlier releases' adapters chose `reasoning` themselves, so a run may have one that its script never named.
-        if old and not (step == 0 and self._overwrite):
-            kept["reasoning"] = old.settings.reasoning
-        else:
-            kept.pop("reasoning", None)
-        return kept | {"groups_per_step": shape.groups_per_step} | self._settings
-
-    def _make_way(self, old: Run) -> None:
-        if self._overwrite:
-            self._starting.delete_run(self.name)
-        elif old.latest_step:
-            raise TrainingStopped(
-                f"run {self.name!r} has already trained to step {old.latest_step}, and this training starts at 0. "
-                "Resume from a checkpoint, choose another name, or set `overwrite` to delete the old run",
-                "run_exists",
-            )
+    def _served(self, requests: list[dict[str, Any]]) -> list[Result | InvalidRequest]:
+        """A probe whose comparison failed is sent once more. Its id spares the judge the rewards."""
+        requests = [request | {"id": uuid.uuid4().hex} for request in requests]
+        served = self.client.score_groups(requests)
+        if failed := [n for n, each in enumerate(served) if _progress(each).left_out == "judge_failed"]:
+            for n, again in zip(failed, self.client.score_groups([requests[n] for n in failed]), strict=True):
+                served[n] = again
+        return served
 
     def _alert_metrics(self, results: Sequence[Result]) -> dict[str, float]:
         if not results:
@@ -179,31 +174,5 @@ def _usable(outcome: Result | InvalidRequest) -> Result | ContentRefused:
     raise outcome
 
 
-def _summary(results: Sequence[Result]) -> dict[str, float]:
-    if not results:
-        return {}
-    rollouts = sum(len(result.rewards) for result in results)
-    summary = {
-        "step": max(result.step for result in results),
-        "stage": max(result.stage.index for result in results),
-        "spread": fmean(max(result.rewards) - min(result.rewards) for result in results),
-        "tied": fmean(map(is_tied, results)),
-        "empty": sum(len(result.empty) for result in results) / rollouts,
-        "truncated": sum(len(result.truncated) for result in results) / rollouts,
-    }
-    for name in Diagnostics.model_fields:
-        if known := [value for result in results if (value := getattr(result.diagnostics, name)) is not None]:
-            summary[name] = fmean(known)
-    return summary
-
-
-def _rollout_summary(groups: Sequence[SampledGroup]) -> dict[str, float]:
-    rollouts = [rollout for group in groups for rollout in group.rollouts]
-    summary = {"unfinished": fmean(rollout.unfinished for rollout in rollouts)}
-    for name in {name for rollout in rollouts for name in rollout.scores}:
-        summary[f"score/{name}"] = fmean(rollout.scores[name] for rollout in rollouts if name in rollout.scores)
-    return dict(sorted(summary.items()))
-
-
-def _prefixed(metrics: dict[str, float]) -> dict[str, float]:
-    return {f"rcrl/{name}": float(value) for name, value in metrics.items()}
+def _progress(outcome: Result | InvalidRequest) -> Progress:
+    return (outcome.progress or _NO_PROGRESS) if isinstance(outcome, Result) else Progress(left_out="refused")

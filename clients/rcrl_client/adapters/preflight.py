@@ -1,20 +1,15 @@
 """What can be known about a training before its first step is paid for."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
 
-from pydantic import ValidationError
+from ..errors import TrainingStopped
+from ..schemas import JudgeInfo, Result, Run
+from ..schemas.limits import MAX_BODY_BYTES, MAX_ROLLOUTS, too_many_verdicts
+from .guard import ROUNDING_NOISE
 
-from ..errors import InvalidRequest, TrainingStopped
-from ..schemas import Group, JudgeInfo, Result, Run, explain
-from ..schemas.limits import MAX_ROLLOUTS
-from .columns import Columns, Row, cell
-from .scores import ScoreFunctions
-
-ROWS_CHECKED = 1000
-_CHARS_PER_TOKEN = 4
+CHARS_PER_TOKEN = 4
+_BYTES_PER_TOKEN = 6  # In JSON, with room for other scripts and for escapes.
 
 
 @dataclass(frozen=True)
@@ -27,7 +22,11 @@ class TrainingShape:
     known_tokens: int = 0  # Of the longest reference and tools.
     steps: int | None = None
     own_criteria: bool = False
+    own_verdicts_per_view: int = 0  # Of the row with the most criteria.
+    steps_per_batch: int = 1  # The most steps from one batch of rollouts to the next.
     groups_per_step: int | None = None
+    groups_per_episode: int | None = None
+    divides: bool = False  # Whether advantages are divided by a deviation, of their group or of their batch.
     stop_dividing: str | None = None  # The setting to change, if the trainer divides by the group's deviation.
     collective_timeout: float | None = None  # Seconds, if other ranks wait while one scores.
 
@@ -41,36 +40,36 @@ def check_group_size(size: int) -> None:
         )
 
 
-def check_rows(rows: Iterable[Row], columns: Columns, functions: ScoreFunctions, tools: Any = None) -> int:
-    """Check the first rows as the service would. Return the most tokens that a reference and the tools take."""
-    longest = 0
-    for number, row in enumerate(islice(rows, ROWS_CHECKED), 1):
-        try:
-            known = columns.read(row, tools)
-            Group(prompt="", completions=[""], scores={name: [0] for name in functions.names}, **known)
-        except (ValidationError, InvalidRequest) as error:
-            fault = explain(error) if isinstance(error, ValidationError) else error.message
-            field = next((name for name in ("reference", "tools") if fault.startswith(name)), "criteria")
-            place = f"column {name!r}, row {number}" if (name := getattr(columns, field)) else "the trainer's tools"
-            raise TrainingStopped(f"{place}: {fault}", f"bad_{field}") from None
-        longest = max(longest, sum(len(str(known.get(field, ""))) for field in ("reference", "tools")))
-    return longest // _CHARS_PER_TOKEN
+def check_run(shape: TrainingShape, run: Run, judge: JudgeInfo) -> None:
+    """What would otherwise fail at a later stage, or once rollouts have grown."""
+    _check_lengths(shape, run, judge)
+    size, settings = shape.group_size, run.settings
+    per_view = shape.own_verdicts_per_view or run.verdicts_per_view
+    if fault := too_many_verdicts(size, per_view, settings.mode, settings.swiss_rounds):
+        raise TrainingStopped(fault, "too_many_verdicts")
+    room = MAX_BODY_BYTES // _BYTES_PER_TOKEN - shape.prompt_tokens - shape.known_tokens
+    if size * shape.rollout_tokens > room:
+        raise TrainingStopped(
+            f"{size} rollouts of {shape.rollout_tokens} tokens may exceed the {MAX_BODY_BYTES // 2**20} MiB that a "
+            f"group can have. Limit rollouts to {max(0, room // size)} tokens, or sample fewer for each prompt",
+            "too_large",
+        )
+    if run.stage.count > 1 and not shape.own_criteria and shape.steps_per_batch > run.shortest_stage:
+        setting = "min_steps_per_stage" if settings.pacing == "adaptive" else "steps_per_stage"
+        raise TrainingStopped(
+            f"one batch of rollouts serves {shape.steps_per_batch} steps, and a stage can last "
+            f"{run.shortest_stage}, so whole stages would be skipped. Set {setting} to {shape.steps_per_batch} or "
+            "more, or generate more often (steps_per_generation, generation_batch_size, num_iterations)",
+            "skips_stages",
+        )
 
 
-def check_columns(rows: Iterable[Row], functions: ScoreFunctions, *names: str) -> None:
-    """That the rows have these columns, and those that the score functions take."""
-    for row in islice(rows, 1):
-        functions.columns(row)
-        for name in names:
-            cell(row, name)
-
-
-def check_lengths(shape: TrainingShape, run: Run, judge: JudgeInfo) -> None:
+def _check_lengths(shape: TrainingShape, run: Run, judge: JudgeInfo) -> None:
     if judge.context_length is None or run.settings.truncate:
         return
     shown = 1 if run.settings.mode == "absolute" else 2
     wordings = [len(criterion.description) for criterion in run.criteria if not criterion.score] or [0]
-    criterion = (sum if run.settings.schedule == "joint" else max)(wordings) // _CHARS_PER_TOKEN
+    criterion = (sum if run.settings.schedule == "joint" else max)(wordings) // CHARS_PER_TOKEN
     prompt = shape.prompt_tokens + shape.known_tokens
     counted = " with its reference and tools" if shape.known_tokens else ""
     rest = prompt + judge.overhead_tokens + criterion
@@ -108,8 +107,8 @@ def cautions(shape: TrainingShape, run: Run, scores: Sequence[str]) -> Iterator[
             )
     if shape.stop_dividing:
         yield (
-            "the trainer divides advantages by the group's deviation, which makes near-ties count as much as "
-            f"clear wins; set {shape.stop_dividing}"
+            "the trainer divides advantages by their deviation, which makes close groups count as much as "
+            f"clear wins, so rewards within {ROUNDING_NOISE} of each other are tied; set {shape.stop_dividing}"
         )
 
 

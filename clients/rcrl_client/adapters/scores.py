@@ -64,6 +64,10 @@ class ScoreFunction:
             )
         return [name for name in wanted if name in row]
 
+    def needs(self, row: Row) -> list[str]:
+        """The columns of `row` that it cannot do without."""
+        return [name for name, required in self._asked.items() if required and name in row and name not in self._given]
+
     def __call__(self, prompts: Sequence[Any], rollouts: Sequence[SampledRollout], rows: Sequence[Row]) -> list[Any]:
         """For each rollout, its number or the exception that kept it from having one."""
         arguments = [self._arguments(*each) for each in zip(prompts, rollouts, rows, strict=True)]
@@ -97,6 +101,9 @@ class ScoreFunctions:
 
     def columns(self, row: Row) -> list[str]:
         return [name for function in self._functions for name in function.columns(row)]
+
+    def needs(self, row: Row) -> list[str]:
+        return [name for function in self._functions for name in function.needs(row)]
 
     def apply(
         self, prompts: Sequence[Any], rollouts: Sequence[SampledRollout], rows: Sequence[Row]

@@ -1,20 +1,24 @@
-"""A reward function for TRL's `GRPOTrainer`."""
+"""A reward function for TRL's `GRPOTrainer` and `RLOOTrainer`."""
 
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from accelerate.utils import gather_object
 from transformers import TrainerCallback
 
 from ..errors import TrainingStopped
-from ..schemas import Split
-from .columns import plain
+from ..schemas import Evaluation, Split
 from .core import RunSession, Scored
-from .preflight import ROWS_CHECKED, TrainingShape, check_group_size, check_rows
+from .logs import ProbeLog, curve_figures, prefixed, warn_of_gaps
+from .preflight import check_group_size
 from .ranks import on_first_rank
-from .rollouts import SampledGroup, SampledRollout
+from .rollouts import SampledGroup
+from .trl_evaluation import watch_evaluations
+from .trl_groups import GatheredRollout, groups_of
 from .trl_rollouts import RolloutReader
+from .trl_shape import check_probes, training_shape
 
 
 class RcrlReward:
@@ -32,16 +36,23 @@ class RcrlReward:
     ) -> None:
         self._session = RunSession(run, url, token, criteria_column=criteria_column, **options)
         self._trainer: Any = None
-        self._started_at: int | None = None
-        self._trained = False
 
     def attach(self, trainer: Any) -> None:
         """TRL tells a reward function neither the group size nor whether it is evaluating; the trainer knows."""
+        if trainer is self._trainer:
+            return
         check_group_size(trainer.num_generations)
+        self._name_logs(trainer)
         self._trainer = trainer
         self._reader = RolloutReader(trainer)
-        self._started_at = None
-        trainer.add_callback(_OnTrainBegin(self._start))
+        self._opened = self._best_loaded = False
+        self._unused_start: int | None = None  # The step at which an evaluation started the run, until it trains.
+        self._early_probes: list[SampledGroup] = []  # Those of a visit at step 0, should a training follow.
+        self._evaluated: set[tuple[int, str | None]] = set()
+        self._probe_set: str | None = None
+        self._probes: tuple[int, ProbeLog] | None = None  # Of the evaluation in progress, with its step.
+        trainer.add_callback(_OnTraining(self._begin, self._end))
+        watch_evaluations(trainer, self._evaluating, self.__name__)
 
     def __call__(
         self,
@@ -54,80 +65,108 @@ class RcrlReward:
         trainer = self._trainer
         if trainer is None:
             raise TrainingStopped("call `reward.attach(trainer)` before training or evaluating", "not_attached")
-        if self._started_at is None:  # `evaluate()` before `train()`.
-            self._start()
         split: Split = "train" if trainer.model.training else "eval"
-        self._trained |= split == "train"
+        if split == "train":
+            self._unused_start = None
+        if not self._opened:
+            self._open(training=split == "train")
         rows = _rows(columns, len(prompts))
         rollouts = list(self._reader.read(prompts, completions, completion_ids))
         # Each rank runs the score functions on its own rollouts.
         rollouts = self._session.functions.apply(prompts, rollouts, rows)
         known = [self._session.columns.read(row, self._reader.tools(n)) for n, row in enumerate(rows)]
-        batch = gather_object(list(zip(prompts, rollouts, known, strict=True)))
-        scored, progress = on_first_rank(lambda: self._score(batch, split))
-        for name, value in scored.metrics.items():
+        batch = gather_object(list(map(GatheredRollout, prompts, self._reader.asked(prompts), rollouts, known)))
+        scored, curve = on_first_rank(lambda: self._train(batch) if split == "train" else self._evaluate(batch))
+        for name, value in prefixed(scored.figures, self.__name__).items():
             log_metric(name, value)
         # `log_metric` would average the batches, but each figure already covers all probes so far.
-        trainer._metrics[split].update({name: [value] for name, value in progress.items()})
+        trainer._metrics[split].update({name: [value] for name, value in prefixed(curve, self.__name__).items()})
         first = trainer.accelerator.process_index * len(prompts)
         return [reward for group in scored.rewards for reward in group][first : first + len(prompts)]
 
-    def _score(self, batch: list[tuple[Any, SampledRollout, Any]], split: Split) -> tuple[Scored, dict[str, float]]:
-        size = self._trainer.num_generations if split == "train" else self._trainer.num_generations_eval
-        step = self._trainer.state.global_step
-        groups = []
-        for first in range(0, len(batch), size):
-            prompts, rollouts, known = zip(*batch[first : first + size], strict=True)
-            if prompts.count(prompts[0]) != size:
-                message = f"rows {first} to {first + size - 1} of the batch are not {size} rollouts of one prompt"
-                raise TrainingStopped(message, "broken_group")
-            groups.append(SampledGroup(plain(prompts[0]), rollouts, known[0]))
-        scored = self._session.score(groups, step, split)
-        return scored, self._session.progress(step) if split == "eval" else {}
+    def _train(self, batch: list[GatheredRollout]) -> tuple[Scored, dict[str, float]]:
+        groups = groups_of(batch, self._trainer.num_generations)
+        return self._session.score(groups, self._trainer.state.global_step, "train"), {}
 
-    def _start(self) -> None:
-        step = self._trainer.state.global_step
+    def _evaluate(self, batch: list[GatheredRollout]) -> tuple[Scored, dict[str, float]]:
+        state, session = self._trainer.state, self._session
+        groups = groups_of(batch, self._trainer.num_generations_eval)
+        groups = [replace(group, known={**group.known, "probe_set": self._probe_set}) for group in groups]
+        if session.visiting and state.global_step == 0 and (0, self._probe_set) not in self._evaluated:
+            self._early_probes += groups
+        step = session.step_of(state.best_global_step if self._best_loaded else state.global_step)
+        # A step's point is of its first evaluation. A later one may be of other weights.
+        record = not self._best_loaded and (step, self._probe_set) not in self._evaluated
+        scored = session.score(groups, step, "eval", record=record)
+        if self._probes is None or self._probes[0] != step:
+            self._probes = step, session.probe_log()
+        self._probes[1].add(groups, scored.progress)
+        return scored, next(map(curve_figures, self._so_far()), {})
+
+    @contextmanager
+    def _evaluating(self, dataset: Any, probe_set: str | None) -> Iterator[None]:
+        check_probes(dataset, probe_set, self._trainer, self._session, self._reader)
+        logs = self._trainer._metrics["eval"]
+        for key in [key for key in logs if key.startswith(f"{self.__name__}/")]:  # `predict` leaves its own there.
+            del logs[key]
+        self._probe_set, self._probes = probe_set, None
+        yield
+        self._evaluated.add((self._trainer.state.global_step, probe_set))
+        warn_of_gaps(self._so_far())
+
+    def _so_far(self) -> list[Evaluation]:
+        return self._probes[1].evaluations(self._probes[0]) if self._probes else []
+
+    def _begin(self) -> None:
         # Starting over between `evaluate()` and `train()` would drop the references just made.
-        if self._trained or self._started_at != step:
-            self._reader.obey(on_first_rank(lambda: self._session.start(self._shape(), step).settings.reasoning))
-        self._started_at, self._trained = step, False
+        if self._unused_start != self._trainer.state.global_step:
+            self._open(training=True)
+        self._unused_start = None
 
-    def _shape(self) -> TrainingShape:
-        trainer, args, session = self._trainer, self._trainer.args, self._session
-        rows = list(islice(trainer.train_dataset, ROWS_CHECKED))
-        known_tokens = check_rows(rows, session.columns, session.functions, self._reader.tools())
-        prompts = [row.get("prompt", []) for row in rows]
-        one_group = args.generation_batch_size == trainer.num_generations
-        divides = (
-            args.scale_rewards == "group"
-            or (args.scale_rewards == "batch" and one_group)
-            or args.multi_objective_aggregation == "normalize_then_sum"
-        )
-        return TrainingShape(
-            group_size=trainer.num_generations,
-            prompt_tokens=len(self._reader.tokenizer.encode(max(map(_words, prompts), key=len))),
-            known_tokens=known_tokens,
-            rollout_tokens=args.max_completion_length or 0,
-            steps=trainer.state.max_steps or max(0, args.max_steps),
-            own_criteria=session.columns.criteria is not None,
-            stop_dividing='scale_rewards="none" and keep `sum_then_normalize`' if divides else None,
-            collective_timeout=args.ddp_timeout if trainer.accelerator.num_processes > 1 else None,
-        )
+    def _end(self) -> None:
+        args, state = self._trainer.args, self._trainer.state
+        self._best_loaded = bool(args.load_best_model_at_end and state.best_model_checkpoint and state.best_global_step)
+
+    def _open(self, *, training: bool) -> None:
+        step, session = self._trainer.state.global_step, self._session
+
+        def open_run() -> tuple[Any, bool]:
+            shape = training_shape(self._trainer, session, self._reader)
+            run = session.start(shape, step) if training else session.visit(shape, step)
+            if self._early_probes and step == 0:  # Only now is it known that they are the start.
+                session.score(self._early_probes, 0, "eval")
+            return run.settings.reasoning, session.visiting
+
+        reasoning, visiting = on_first_rank(open_run)
+        self._reader.obey(reasoning)
+        self._opened, self._best_loaded, self._early_probes, self._evaluated = True, False, [], set()
+        self._unused_start = None if training or visiting else step
+
+    def _name_logs(self, trainer: Any) -> None:
+        """The first reward on a trainer logs under `rcrl`, and any other under `rcrl_RUN`."""
+        runs, run = vars(trainer).setdefault("_rcrl_runs", []), self._session.name
+        if run in runs:
+            message = f"two rewards of this trainer share the run {run!r}, and a run has one trainer; name each its own"
+            raise TrainingStopped(message, "run_taken")
+        self.__name__ = f"rcrl_{run}" if runs else "rcrl"
+        runs.append(run)
+        for position, function in enumerate(trainer.reward_funcs):
+            if function is self:
+                trainer.reward_func_names[position] = self.__name__
 
 
-class _OnTrainBegin(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, action: Callable[[], None]) -> None:
-        self._action = action
+class _OnTraining(TrainerCallback):  # type: ignore[misc]
+    def __init__(self, begin: Callable[[], None], end: Callable[[], None]) -> None:
+        self._begin, self._end = begin, end
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
-        self._action()
+        self._begin()
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self._end()
 
 
 def _rows(columns: dict[str, Any], size: int) -> list[dict[str, Any]]:
     """TRL passes a list for each column, beside objects of its own such as `trainer_state`."""
     lists = {name: values for name, values in columns.items() if isinstance(values, list) and len(values) == size}
     return [{name: values[n] for name, values in lists.items()} for n in range(size)]
-
-
-def _words(prompt: Any) -> str:
-    return prompt if isinstance(prompt, str) else "\n".join(str(message.get("content")) for message in prompt)

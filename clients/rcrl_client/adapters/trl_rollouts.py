@@ -1,4 +1,4 @@
-"""Read rollouts out of TRL's `GRPOTrainer`, which hands a reward function less than it knows."""
+"""Read rollouts out of a TRL trainer, which hands a reward function less than it knows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,24 +21,38 @@ class RolloutReader:
         self.tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
         self._schema = cache(get_json_schema)
         self._generated: Sequence[Any] = _NOTHING
+        self._inputs: Sequence[Any] = ()
         self.obey("tagged")
-        generate = trainer._generate
+        # `RLOOTrainer` has no tools, environments, `rollout_func` or mask.
+        self._has_turns = hasattr(trainer, "rollout_func")
+        self._tools = trainer.tools if self._has_turns else None
+        generate, calculate = trainer._generate, trainer._calculate_rewards
 
         # Only here are the prompts' tokens, and the mask that is a `rollout_func`'s `env_mask` or the tools' own.
         def watched(*args: Any, **kwargs: Any) -> Any:
             output = generate(*args, **kwargs)
-            self._generated = output[:3]
+            self._generated = output[:3] if self._has_turns else (*output[:2], None)
             return output
 
-        trainer._generate = watched
+        def given(inputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+            self._inputs = inputs
+            return calculate(inputs, *args, **kwargs)
+
+        trainer._generate, trainer._calculate_rewards = watched, given
+
+    def asked(self, prompts: list[Any]) -> list[Any]:
+        """The prompts as the dataset has them, before an environment's first message was added."""
+        if not (self._has_turns and self._trainer.environments and len(self._inputs) == len(prompts)):
+            return prompts
+        return [row.get("prompt", [{"role": "user", "content": ""}]) for row in self._inputs]
 
     def obey(self, reasoning: Reasoning) -> None:
         self._decoder = RolloutDecoder(self.tokenizer, reasoning)
 
     def tools(self, position: int | None = None) -> list[dict[str, Any]]:
         """The schemas that this rank's rollout at `position` was offered. With none, those of every environment."""
-        trainer, tools = self._trainer, self._trainer.tools
-        if position is not None and trainer.environments:
+        trainer, tools = self._trainer, self._tools
+        if position is not None and self._has_turns and trainer.environments:
             tools = trainer._env_tools[trainer._batch_environments[position]]
         return [self._schema(tool) if callable(tool) else tool for tool in tools or []]
 
@@ -53,7 +67,7 @@ class RolloutReader:
                 ending = self._rendered(prompt)
             mask = masks[n] if masks else None
             rollout = self._decoder.rollout(tokens[n], ending, mask)
-            if parses and not isinstance(prompt, str) and (self._trainer.tools or len(rollout.turns) == 1):
+            if parses and self._has_turns and not isinstance(prompt, str) and (self._tools or len(rollout.turns) == 1):
                 rollout = replace(rollout, turns=self._with_calls(completions[n], rollout.turns, ending))
             yield replace(rollout, unfinished=self._cut(rollout, len(tokens[n])))
 
@@ -67,7 +81,7 @@ class RolloutReader:
                 turns.append(message)
                 continue
             turn = {key: value for key, value in message.items() if key not in REASONING_KEYS}
-            if not self._trainer.tools:  # Nothing ran it, so it is only text.
+            if not self._tools:  # Nothing ran it, so it is only text.
                 turn.pop("tool_calls", None)
             content = turn.get("content") or ""
             if not aligned:
@@ -87,17 +101,18 @@ class RolloutReader:
     def _cut(self, rollout: SampledRollout, length: int) -> bool:
         trainer, last = self._trainer, rollout.turns[-1]
         # TRL drops a tool's result that would not fit, and ends the rollout there.
-        if trainer.tools and (last["role"] != "assistant" or last.get("tool_calls")):
+        if self._tools and (last["role"] != "assistant" or last.get("tool_calls")):
             return True
         if rollout.tokens and rollout.tokens[-1] in (*trainer.eos_token_ids, self.tokenizer.pad_token_id):
             return False
         # These can end a rollout early without such a token.
-        stops_otherwise = trainer.rollout_func or any("stop" in key for key in trainer.args.generation_kwargs or {})
+        scripted = self._has_turns and trainer.rollout_func
+        stops_otherwise = scripted or any("stop" in key for key in trainer.args.generation_kwargs or {})
         return not stops_otherwise or length >= (trainer.args.max_completion_length or length + 1)
 
     def _rendered(self, prompt: Any) -> str:
         if isinstance(prompt, str):
             return prompt
-        options = {"chat_template": self._trainer.chat_template, **self._trainer.chat_template_kwargs}
+        options = {"chat_template": getattr(self._trainer, "chat_template", None), **self._trainer.chat_template_kwargs}
         options |= {"tokenize": False, "add_generation_prompt": True}
         return str(self._trainer.processing_class.apply_chat_template(prompt, **options))

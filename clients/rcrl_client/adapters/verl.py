@@ -12,9 +12,11 @@ from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
 from ..errors import TrainingStopped
 from ..schemas import Split
 from .columns import Row, plain
-from .core import RunSession, log
+from .core import RunSession
+from .datasets import RowSizes, check_columns, check_rows, check_text_only
 from .decoding import RolloutDecoder
-from .preflight import TrainingShape, check_columns, check_group_size, check_rows
+from .logs import ProbeLog, figures_by_set, log, prefixed, warn_of_gaps
+from .preflight import TrainingShape, check_group_size
 from .rollouts import SampledGroup, SampledRollout
 
 PATH = f"pkg://{__name__}"
@@ -48,7 +50,8 @@ class _Sync(ReplayBuffer):  # type: ignore[misc]
             raise TrainingStopped("name the run: +trainer.v1.sampler.sampler_kwargs.run=NAME", "no_run")
         self._session = RunSession(str(options.pop("run")), **options)
         self._started = False
-        self._validated = 0
+        self._validated = self._arrived = 0
+        self._probes: ProbeLog
         _take_over_rewards(self._trainer.config)
 
     def sample(self, global_steps: int, partition_id: str, batch_size: int) -> tuple[Any, dict[str, Any]]:
@@ -57,6 +60,7 @@ class _Sync(ReplayBuffer):  # type: ignore[misc]
         step = global_steps - (split == "train")
         if not self._started:
             self._start(step)
+        step = self._session.step_of(step)
         batch, metrics = super().sample(global_steps=global_steps, partition_id=partition_id, batch_size=batch_size)
         if batch.keys:
             metrics |= self._score(batch, step, split)
@@ -64,32 +68,45 @@ class _Sync(ReplayBuffer):  # type: ignore[misc]
             self._validated += batch_size
             # verl drops a validation batch's metrics, and the win rate needs all of the batches.
             if self._validated >= len(self._trainer.val_dataset):
-                self._validated = 0
-                if progress := self._session.progress(step):
-                    self._trainer.logger.log(data={f"val-{key}": each for key, each in progress.items()}, step=step)
+                self._log_validation(step, global_steps)
         return batch, metrics
+
+    def _log_validation(self, step: int, global_steps: int) -> None:
+        evaluations = self._probes.evaluations(step)
+        warn_of_gaps(evaluations)
+        if figures := figures_by_set(evaluations):
+            figures["probes_left_out"] += self._validated - self._arrived  # Generation failed for these.
+            self._trainer.logger.log(data=prefixed(figures, "val-rcrl"), step=global_steps)
+        self._probes, self._validated, self._arrived = self._session.probe_log(), 0, 0
 
     def _start(self, step: int) -> None:
         trainer, config, session = self._trainer, self._trainer.config, self._session
         self._tools = getattr(trainer.train_dataset, "tool_schemas", None) or []
-        known_tokens, self._fields = 0, {}
+        sizes, self._fields = RowSizes(), {}
+        media = [config.data.get(f"{kind}_key") or f"{kind}s" for kind in ("image", "video", "audio")]
         for split, dataset in (("train", trainer.train_dataset), ("eval", trainer.val_dataset)):
+            check_text_only(getattr(dataset, "dataframe", dataset), config.data.prompt_key, media)
             check_columns(dataset, session.functions, "data_source", "reward_model")  # verl's reward loop reads those.
-            known_tokens = max(known_tokens, check_rows(dataset, session.columns, session.functions, self._tools))
+            sizes |= check_rows(dataset, session.columns, session.functions, self._tools)
             self._fields[split] = session.needed(dataset[0]) + (["agent_name", "extra_info"] if self._tools else [])
-        algorithm = config.algorithm
-        divides = str(algorithm.adv_estimator).startswith("grpo") and algorithm.norm_adv_by_std_in_grpo
+        self._fields["eval"].append("data_source")
+        self._several_sets = len({row["data_source"] for row in getattr(dataset, "dataframe", dataset)}) > 1
+        estimator = str(config.algorithm.adv_estimator)
+        divides = estimator.startswith(("grpo", "gdpo")) and config.algorithm.norm_adv_by_std_in_grpo
         shape = TrainingShape(
             group_size=config.actor_rollout_ref.rollout.n,
             prompt_tokens=config.data.max_prompt_length,
             rollout_tokens=config.actor_rollout_ref.rollout.response_length,
-            known_tokens=known_tokens,
+            known_tokens=sizes.known_tokens,
             steps=trainer.total_training_steps,
             own_criteria=session.columns.criteria is not None,
+            own_verdicts_per_view=sizes.verdicts_per_view,
+            divides=divides or estimator.startswith(("gae", "gdpo", "reinforce_plus_plus")),  # These whiten a batch.
             stop_dividing="algorithm.norm_adv_by_std_in_grpo=False" if divides else None,
         )
-        # Only validating an old checkpoint must not erase the history after it.
-        run = session.start(shape, step, rewind=not config.trainer.val_only)
+        only_validates = config.trainer.val_only and config.trainer.val_before_train
+        run = session.visit(shape, step) if only_validates else session.start(shape, step)
+        self._probes = session.probe_log()
         self._decoder = RolloutDecoder(trainer.tokenizer, run.settings.reasoning)
         self._started = True
 
@@ -101,7 +118,11 @@ class _Sync(ReplayBuffer):  # type: ignore[misc]
         ]
         groups = _sessions(batch.keys)
         finals = [[outputs[rows[-1]] for rows in sessions] for sessions in groups]
-        scored = self._session.score(self._groups(finals, self._fields[split]), step, split)
+        sampled = self._groups(finals, split)
+        scored = self._session.score(sampled, step, split)
+        if split == "eval":
+            self._probes.add(sampled, scored.progress)
+            self._arrived += len(sampled)
 
         scores = [torch.zeros(len(output["responses"])) for output in outputs]
         for sessions, rewards in zip(groups, scored.rewards, strict=True):
@@ -114,7 +135,8 @@ class _Sync(ReplayBuffer):  # type: ignore[misc]
         tq.kv_batch_put(keys=batch.keys, partition_id=batch.partition_id, fields=column)
         return scored.metrics
 
-    def _groups(self, finals: list[list[dict[str, Any]]], columns: list[str]) -> list[SampledGroup]:
+    def _groups(self, finals: list[list[dict[str, Any]]], split: Split) -> list[SampledGroup]:
+        columns, by_source = self._fields[split], split == "eval" and self._several_sets
         outputs = [output for group in finals for output in group]
         prompts = [prompt for group in finals for prompt in [plain(group[0]["raw_prompt"])] * len(group)]
         rows = [{name: plain(output[name]) for name in columns} for output in outputs]
@@ -123,7 +145,8 @@ class _Sync(ReplayBuffer):  # type: ignore[misc]
             SampledGroup(
                 plain(group[0]["raw_prompt"]),
                 [next(rollouts) for _ in group],
-                self._session.columns.read(group[0], self._offered(group[0])),
+                self._session.columns.read(group[0], self._offered(group[0]))
+                | ({"probe_set": str(plain(group[0]["data_source"]))} if by_source else {}),
             )
             for group in finals
         ]

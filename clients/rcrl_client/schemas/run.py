@@ -97,6 +97,7 @@ class Run(Output):
     judge: str = Field(description="The judge model.")
     latest_step: int | None = Field(description="Of the last training group. Null before the first.")
     groups: int = Field(description="Distinct training groups scored.")
+    used: bool = Field(True, description="False until a trainer starts it or a group is recorded.")
     next_step: int | None = Field(description="With `groups_per_step`, the step that the next group will get.")
     stage: Stage
     boundaries: list[int] = Field(description="The first step of each stage after the first, as far as is settled.")

@@ -16,6 +16,7 @@ from ...schemas import Diagnostics, Split
 from ..columns import Row
 from ..core import RunSession
 from ..decoding import RolloutDecoder
+from ..logs import CURVE_KEYS, figures_by_set, prefixed, warn_of_gaps
 from ..rollouts import SampledGroup, SampledRollout
 from .handover import Handover
 
@@ -25,7 +26,6 @@ LOGGED = [
     f"rcrl/{name}"
     for name in (
         *("step", "stage", "spread", "tied", "empty", "truncated", "unfinished", "refused", "seconds", "alerts"),
-        *("win_rate", "win_rate_low", "win_rate_high", "win_rate_step"),
         *Diagnostics.model_fields,
     )
 ]
@@ -62,13 +62,15 @@ class RcrlExecutor(SingleTurnAgentExecutor):  # type: ignore[misc]
         self._handover = handover = Handover.model_validate_json((self.folder / "handover.json").read_bytes())
         self._session = RunSession(handover.run.name, handover.url, **handover.options)
         self._session.join(handover.shape, handover.run)
-        self._probes = {prompt for prompt, _ in handover.probes}
+        self._probes = handover.probe_sets
         self._owes_references = handover.first_step == 0
         self._forming: dict[tuple[int, str], _Forming] = {}
         self._threads = ThreadPoolExecutor(GROUPS_IN_FLIGHT, thread_name_prefix="rcrl")
         self._decoder: RolloutDecoder | None = None
         self._lock = threading.Lock()
-        self._logged = [*LOGGED, *(f"rcrl/score/{name}" for name in self._session.functions.names)]
+        sets = ["", *sorted({f"{name}/" for name in self._probes.values() if name})]
+        self._no_curve = {f"rcrl/{name}{key}": math.nan for name in sets for key in CURVE_KEYS}
+        self._logged = [*LOGGED, *self._no_curve, *(f"rcrl/score/{name}" for name in self._session.functions.names)]
         self._logs = dict.fromkeys(self._logged, math.nan)  # The latest value of each.
         self._progress_read_at = self._progress_step = 0
 
@@ -140,7 +142,7 @@ class RcrlExecutor(SingleTurnAgentExecutor):  # type: ignore[misc]
         ]
         row = self._handover.rows.row(call.prompt, call.label)
         rewards, logs = await asyncio.get_running_loop().run_in_executor(
-            self._threads, self._score, decoder.words(task), rollouts, row, step, split
+            self._threads, self._score, decoder.words(task), rollouts, row, step, split, self._probes.get(call.prompt)
         )
         return [
             sample | {"reward": reward, "scores": reward, "extra_logs": logs}
@@ -148,17 +150,20 @@ class RcrlExecutor(SingleTurnAgentExecutor):  # type: ignore[misc]
         ]
 
     def _score(
-        self, task: str, rollouts: list[SampledRollout], row: Row, step: int | None, split: Split
+        self, task: str, rollouts: list[SampledRollout], row: Row, step: int | None, split: Split, probe_set: str | None
     ) -> tuple[list[float], dict[str, float]]:
         rollouts = self._session.functions.apply([task] * len(rollouts), rollouts, [row] * len(rollouts))
-        scored = self._session.score([SampledGroup(task, rollouts, self._session.columns.read(row))], step, split)
+        known = self._session.columns.read(row) | {"probe_set": probe_set}
+        scored = self._session.score([SampledGroup(task, rollouts, known)], step, split)
         with self._lock:
             if split == "train":
                 self._logs |= scored.metrics
                 # OpenRLHF drops an evaluation's logs, so its win rate rides on the training steps after it.
                 if self._probes and self._logs["rcrl/step"] > self._progress_read_at:
                     self._progress_read_at = int(self._logs["rcrl/step"])
-                    progress = self._session.progress(self._progress_step)
-                    self._progress_step = int(progress.get("rcrl/win_rate_step", self._progress_step))
-                    self._logs |= progress
+                    if latest := self._session.latest_evaluations(self._progress_step, set(self._probes.values())):
+                        if latest[0].step > self._progress_step:
+                            warn_of_gaps(latest)
+                        self._progress_step = latest[0].step
+                        self._logs |= self._no_curve | prefixed(figures_by_set(latest))
             return scored.rewards[0], {name: self._logs[name] for name in self._logged}

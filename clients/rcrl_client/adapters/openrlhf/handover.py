@@ -46,5 +46,6 @@ class Handover(BaseModel):
     wrapping: tuple[str, str]  # What the template puts before and after a lone user message.
     rows: RowTable
     probes: list[tuple[str, Any]]  # Each prompt as OpenRLHF renders it, and its label.
+    probe_sets: dict[str, str | None]  # By prompt: its `datasource`, if the probes have several.
     probe_size: int
     probe_temperature: float

@@ -5,6 +5,7 @@ import math
 import re
 import subprocess
 import sys
+import uuid
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -18,7 +19,9 @@ from openrlhf.utils import get_tokenizer
 
 from ...errors import RcrlError, TrainingStopped
 from ..core import RunSession
-from ..preflight import TrainingShape, check_columns, check_group_size, check_rows
+from ..datasets import check_columns, check_rows, check_text_only
+from ..logs import figures_by_set, prefixed
+from ..preflight import TrainingShape, check_group_size
 from ..scores import anchored, by_name
 from .handover import Handover, RowTable
 
@@ -40,6 +43,7 @@ DEFAULTS: dict[str, Any] = {
     "ckpt.load_enable": False,
     "ckpt.path": "./ckpt/checkpoints_ppo_ray",
     "data.apply_chat_template": False,
+    "data.image_key": "images",
     "data.input_key": "input",
     "data.input_template": "",
     "data.max_len": 2048,
@@ -66,8 +70,8 @@ def main(arguments: list[str]) -> int:
         theirs, session = prepare(arguments)
         status = subprocess.call([sys.executable, "-m", "openrlhf.cli.train_ppo_ray", *theirs])
         # No training step follows the last evaluation to carry its result.
-        if status == 0 and (progress := session.progress(0)):
-            print("rcrl: last evaluation:", progress)
+        if status == 0 and (figures := figures_by_set(session.latest_evaluations(0))):
+            print("rcrl: last evaluation:", prefixed(figures))
     except RcrlError as error:
         raise SystemExit(f"rcrl: {error}") from None
     return status
@@ -96,8 +100,10 @@ def prepare(arguments: list[str]) -> tuple[list[str], RunSession]:
     rows = _rows(args, args["data.prompt_dataset"], args["data.prompt_split"], args["data.prompt_probs"] or None)
     probe_rows = _rows(args, args["eval.dataset"], args["eval.split"], None)
     for dataset in (rows, probe_rows):
+        check_text_only(dataset, args["data.input_key"], [args["data.image_key"]])
         check_columns(dataset, session.functions, args["data.input_key"], *session.columns.names)
-    known_tokens = max(check_rows(dataset, session.columns, session.functions) for dataset in (rows, probe_rows))
+    sizes = check_rows(rows, session.columns, session.functions)
+    sizes |= check_rows(probe_rows, session.columns, session.functions)
     columns = session.needed(rows[0])
     check_columns(probe_rows, session.functions, *columns[:1])
     prompts = [render(row)[0] for row in rows]
@@ -111,8 +117,13 @@ def prepare(arguments: list[str]) -> tuple[list[str], RunSession]:
         columns, zip([*prompts, *(prompt for prompt, _ in probes)], chain(rows, probe_rows), strict=True)
     )
     shape = replace(
-        _shape(args, prompts, longest), known_tokens=known_tokens, own_criteria=bool(session.columns.criteria)
+        _shape(args, prompts, longest),
+        known_tokens=sizes.known_tokens,
+        own_criteria=bool(session.columns.criteria),
+        own_verdicts_per_view=sizes.verdicts_per_view,
     )
+    sources = [str(row.get("datasource") or "default") for row in probe_rows]
+    named: list[str | None] = [*sources] if len(set(sources)) > 1 else [None] * len(sources)
     step = _first_step(args)
     before, _, after = render({args["data.input_key"]: "\0"})[0].partition("\0")
     handover = Handover(
@@ -124,12 +135,13 @@ def prepare(arguments: list[str]) -> tuple[list[str], RunSession]:
         wrapping=(before, after),
         rows=table,
         probes=probes,
+        probe_sets={prompt: source for (prompt, _), source in zip(probes, named, strict=True)},
         probe_size=args["eval.n_samples_per_prompt"],
         probe_temperature=args["eval.temperature"],
     )
-    folder = Path(args["ckpt.path"], "rcrl", name).resolve()
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "references-claimed").unlink(missing_ok=True)
+    # A folder for each launch, or the workers of a displaced training could take the new one's fingerprint.
+    folder = Path(args["ckpt.path"], "rcrl", name, uuid.uuid4().hex[:8]).resolve()
+    folder.mkdir(parents=True)
     (folder / "handover.json").write_text(handover.model_dump_json(), "utf-8")
     (folder / "agent.py").write_text(AGENT_FILE, "utf-8")
     label = ["--data.label_key", table.label] if table.label else []
@@ -181,7 +193,7 @@ def _rows(args: dict[str, Any], source: str, split: str, shares: str | None) -> 
 
 def _shape(args: dict[str, Any], prompts: list[str], longest: int) -> TrainingShape:
     limit, batch = args["rollout.max_new_tokens"], args["rollout.batch_size"]
-    divides = args["algo.advantage.estimator"] == "group_norm"
+    estimator = args["algo.advantage.estimator"]
     return TrainingShape(
         group_size=args["rollout.n_samples_per_prompt"],
         # With no limit of their own, rollouts fill what the prompt leaves, so the shortest prompt is the worst case.
@@ -189,7 +201,9 @@ def _shape(args: dict[str, Any], prompts: list[str], longest: int) -> TrainingSh
         rollout_tokens=limit or args["data.max_len"],
         steps=math.ceil(len(prompts) / batch) * args["train.num_episodes"],
         groups_per_step=min(batch, len(prompts)),
-        stop_dividing="--algo.advantage.estimator dr_grpo" if divides else None,
+        groups_per_episode=len(prompts),
+        divides=estimator in ("group_norm", "gae", "reinforce", "reinforce_baseline"),
+        stop_dividing="--algo.advantage.estimator dr_grpo" if estimator == "group_norm" else None,
     )
 
 
