@@ -61,6 +61,32 @@ def test_two_workers_get_the_services_rewards_steps_and_progress(launch, client,
     assert logs["rcrl/win_rate_high"].tolist() == pytest.approx([point.interval[1]] * 8)
 
 
+def test_an_episodes_short_last_batch_is_a_whole_step(launch):
+    with local_ray():
+        generator = sample_generator(launch(prompts=PROMPTS[:3]), workers=1, prompts=PROMPTS[:3])
+        batches = [generator.generate_samples(max_new_tokens=8)[0] for _ in range(5)]
+    assert [len(samples) for samples in batches] == [8, 4, 8, 4, 8]
+    assert [{sample.info["rcrl/step"].item() for sample in samples} for samples in batches] == [{n} for n in range(5)]
+
+
+def test_each_datasource_has_its_own_win_rate(launch, client, name):
+    worker = LocalWorker(launch(probes=[row | {"datasource": "few" if n else "one"} for n, row in enumerate(PROBES)]))
+    steps_of(worker, 2)
+    for word in "fox", "hill":
+        asyncio.run(worker.group(f"write {word}", size=1))
+    logs = asyncio.run(worker.group())[0]["extra_logs"]
+    few, one = client.history(name).progress
+    assert (logs["rcrl/few/win_rate"], logs["rcrl/one/win_rate"]) == (few.win_rate, one.win_rate)
+    assert (logs["rcrl/probes"], logs["rcrl/few/probes_left_out"]) == (2, 1)
+
+
+def test_a_second_launch_stops_the_workers_of_the_first(launch):
+    first, second = launch(), launch()
+    with pytest.raises(Conflict, match="another training has started"):
+        steps_of(LocalWorker(first), 1)
+    assert steps_of(LocalWorker(second), 3) == [0, 0, 1]
+
+
 def steps_of(worker, groups):
     return [asyncio.run(worker.group())[0]["extra_logs"]["rcrl/step"] for _ in range(groups)]
 
@@ -137,6 +163,7 @@ def test_a_prompt_opens_the_reasoning_though_the_first_did_not(launch, sent):
         ("--rollout.max_new_tokens 4096", {}, "exceed the judge's context"),
         ("--rcrl.criteria_column rubrics", {}, "no column 'rubrics'"),
         ("--data.prompt_dataset absent.jsonl", {}, "cannot read absent.jsonl"),
+        ("", {"prompts": [row | {"images": ["a.png"]} for row in PROMPTS]}, "column 'images' holds media"),
         ("", {"probes": PROMPTS}, "are training prompts too"),
     ],
 )

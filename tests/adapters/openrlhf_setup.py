@@ -36,7 +36,7 @@ def example_arguments(folder, model, prompts=PROMPTS, probes=PROBES):
     return [*example, *small.split(), "--rcrl.steps_per_stage=1"]
 
 
-def sample_generator(agent_file, workers):
+def sample_generator(agent_file, workers, prompts=PROMPTS):
     engines = [
         RolloutRayActor.options(num_cpus=0).remote(agent_func_path=agent_file, num_gpus=0) for _ in range(workers)
     ]
@@ -48,7 +48,7 @@ def sample_generator(agent_file, workers):
         algo=space(dynamic_filtering_enable=False, advantage=space(is_correction_level="off")),
     )
     strategy = space(args=args, is_rank_0=bool)
-    datasets = [PromptDataset(rows, tokenizer, strategy) for rows in (PROMPTS, PROBES)]
+    datasets = [PromptDataset(rows, tokenizer, strategy) for rows in (prompts, PROBES)]
     loaders = [DataLoader(dataset, collate_fn=dataset.collate_fn) for dataset in datasets]
     return SamplesGenerator(strategy, *loaders, tokenizer, engines)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from accelerate import PartialState
 from datasets import Dataset
-from trl import GRPOConfig, GRPOTrainer
+from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer
 
 from rcrl_client import Client, RcrlError
 from rcrl_client.adapters.trl import RcrlReward
@@ -32,7 +32,10 @@ class Recorded(RcrlReward):
         return rewards
 
 
-def make_trainer(reward, folder, rows=None, trainer_options=None, **config):
+def make_trainer(reward, folder, rows=None, trainer_options=None, *, rloo=False, **config):
+    """`reward` may be a list of them."""
+    rewards = reward if isinstance(reward, list) else [reward]
+    trainer_type, config_type = (RLOOTrainer, RLOOConfig) if rloo else (GRPOTrainer, GRPOConfig)
     rows = rows or [{"prompt": tiny.chat("write sea")}] * 6  # One prompt, so only position can tell groups apart.
     probes = [{**rows[0], "prompt": tiny.chat(f"write {word}")} for word in ("fox", "hill", "rain")]
     defaults = {
@@ -42,21 +45,24 @@ def make_trainer(reward, folder, rows=None, trainer_options=None, **config):
         "per_device_eval_batch_size": 2,
         "max_completion_length": 8,
         "generation_kwargs": {"suppress_tokens": [5, 6]},  # Think tags.
-        "scale_rewards": "none",
+        **({} if rloo else {"scale_rewards": "none"}),
         "logging_steps": 1,
         "save_strategy": "no",
     }
     fixed = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "report_to": "none", "disable_tqdm": True}
-    trainer_options = {"processing_class": tiny.tokenizer()} | (trainer_options or {})
-    trainer = GRPOTrainer(
+    trainer_options = {
+        "processing_class": tiny.tokenizer(),
+        "eval_dataset": Dataset.from_list(probes),
+        "train_dataset": Dataset.from_list(rows),
+    } | (trainer_options or {})
+    trainer = trainer_type(
         model=tiny.policy(len(trainer_options["processing_class"])),
-        reward_funcs=[reward],
-        args=GRPOConfig(str(folder), **defaults | fixed | config),
-        train_dataset=Dataset.from_list(rows),
-        eval_dataset=Dataset.from_list(probes),
+        reward_funcs=list(rewards),
+        args=config_type(str(folder), **defaults | fixed | config),
         **trainer_options,
     )
-    reward.attach(trainer)
+    for each in rewards:
+        each.attach(trainer)
     return trainer
 
 

@@ -194,3 +194,33 @@ def test_a_wasted_run_is_stopped(build, override, message):
 def test_dividing_by_the_deviation_draws_a_caution(build, caplog):
     fit(build("algorithm.norm_adv_by_std_in_grpo=True", "trainer.val_only=True"))
     assert "norm_adv_by_std_in_grpo=False" in caplog.text
+
+
+def rows_file(folder, change):
+    rows = [json.loads(line) for line in (EXAMPLES / "probes.jsonl").read_text().splitlines()]
+    (file := folder / "rows.jsonl").write_text("\n".join(json.dumps(row | change(n)) for n, row in enumerate(rows)))
+    return file
+
+
+def test_each_data_source_has_its_own_win_rate(build, client, name, logs, tmp_path):
+    fit(build(f"data.val_files={rows_file(tmp_path, lambda n: {'data_source': 'few' if n else 'one'})}"))
+    few, one = client.history(name).progress
+    assert [(each.probe_set, each.prompts) for each in (few, one)] == [("few", 3), ("one", 1)]
+    assert logs("val-rcrl/few/win_rate") + logs("val-rcrl/one/win_rate") == [(3, few.win_rate), (3, one.win_rate)]
+    assert logs("val-rcrl/win_rate") == [(3, pytest.approx((3 * few.win_rate + one.win_rate) / 4))]
+    assert logs("val-rcrl/probes_left_out") == [(3, 0)]
+
+
+def test_validating_a_saved_model_leaves_its_run_alone(build, client, name, logs):
+    fit(build())
+    before = client.get_run(name), client.history(name)
+    fit(build("trainer.val_only=True", f"{KWARGS}.overwrite=True"))
+    assert (client.get_run(name), client.history(name)) == before
+    assert logs("val-rcrl/probes") == [(3, 4), (0, 4)]
+
+
+def test_an_image_column_is_refused(build, tmp_path):
+    file = rows_file(tmp_path, lambda n: {"images": ["a.png"] if n else []})
+    trainer = build(f"data.val_files={file}", "trainer.val_before_train=False", "data.filter_overlong_prompts=False")
+    with pytest.raises(TrainingStopped, match="column 'images' holds media"):
+        fit(trainer)

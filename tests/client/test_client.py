@@ -21,6 +21,7 @@ from rcrl_client import (
     connection,
 )
 from rcrl_client.client import CHUNK_GROUPS
+from rcrl_client.schemas.limits import MAX_BODY_BYTES
 from tests.inprocess import GROUP
 
 pytestmark = pytest.mark.anyio
@@ -108,7 +109,7 @@ async def test_a_batch_is_chunked_and_keeps_errors_in_place(api, pauses):
     api.judge.context_length = 50
     groups = [GROUP | {"step": step} for step in range(40)]
     groups[3], groups[20] = GROUP | {"completions": ["x" * 51, "y"]}, GROUP | {"prompt": "\ud800"}
-    groups[30] = GROUP | {"completions": ["x" * 2**23] * 3}
+    groups[30] = GROUP | {"completions": ["x" * (MAX_BODY_BYTES // 2)] * 2}
     call = {"function": {"name": "f", "arguments": json.loads("[" * 30 + "]" * 30)}}
     groups[35] = GROUP | {"completions": [[{"role": "assistant", "tool_calls": [call]}]]}
     network = Flaky(api.app, httpx.ReadError("reset"))

@@ -79,6 +79,18 @@ def test_a_run_shows_the_service_s_figures_and_its_text_stays_text(page, service
     assert page.locator("main").locator("img, b, a").count() == 0
 
 
+def test_each_set_has_a_curve_and_what_it_left_out_is_shown(page, service, client):
+    client.put_run("sets", rubric=["is vivid"])
+    for step, name, prompts in (0, "dev", "a"), (0, HTML, "bc"), (2, "dev", "a"), (2, HTML, "b"):
+        for prompt in prompts:
+            client.score_group(prompt, ["good " * step + "probe"], step, run="sets", split="eval", probe_set=name)
+    open_run(page, service, "sets")
+    legend = [f"{name}: {curve}" for name in (HTML, "dev") for curve in ("overall quality", "criterion_1")]
+    expect(page.locator("#progress .legendtext")).to_have_text(legend)
+    expect(page.locator("#no-progress")).to_have_text(f"Probes of {HTML} at step 2: 1 left out (missing).")
+    assert page.locator("main").locator("img, b, a").count() == 0
+
+
 def test_empty_parts_say_why(page, service, client):
     client.put_run("fresh")
     client.put_run("private", keep_rollouts=False)

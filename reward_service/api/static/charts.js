@@ -1,6 +1,6 @@
 // The progress curve and the signs of gaming, drawn by Plotly.
 
-import { byId, el, explain, plural, show } from "./dom.js";
+import { byId, count, el, explain, plural, show } from "./dom.js";
 
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false };
 const PALETTE = ["#e2872f", "#2fa376", "#b45fc4", "#d8574f", "#2ca4bf", "#a39a2b", "#d9679f", "#8a7563"];
@@ -27,40 +27,21 @@ const color = (name) => getComputedStyle(document.body).getPropertyValue(`--${na
 // Plotly reads tags, links among them, in any label.
 const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
-export function drawProgress(run, { progress, boundaries }) {
+export function drawProgress(run, { progress, unmeasured, boundaries }) {
   const judges = [...new Set(progress.map((point) => point.judge))];
   byId("progress-note").textContent = progress.length ? `with its 95% interval, judged by ${judges.join(", then ")}` : "";
   byId("progress").hidden = !progress.length;
-  explain("no-progress", progress.length ? null : absence(run));
+  explain("no-progress", gaps([...progress, ...unmeasured]) ?? (progress.length ? null : absence(run)));
   if (!progress.length) return;
 
-  const x = progress.map((point) => point.step);
-  const [lows, highs] = [0, 1].map((side) => progress.map((point) => point.interval[side]));
-  const rates = progress.map((point) => point.win_rate);
-  const mode = x.length > 40 ? "lines" : "lines+markers";
-  const edge = { x, mode: "lines", line: { width: 0 }, hoverinfo: "skip", showlegend: false, legendgroup: "overall" };
-  const overall = {
-    x, y: rates, mode, name: "overall quality", legendgroup: "overall", line: { color: color("accent"), width: 2.5 },
-    customdata: progress.map((point) => [...point.interval, plural(point.prompts, "prompt")]),
-    hovertemplate: "%{y:.0%} (%{customdata[0]:.0%} to %{customdata[1]:.0%}, %{customdata[2]})",
-    // A band needs two points.
-    error_y: { visible: x.length === 1, array: [highs[0] - rates[0]], arrayminus: [rates[0] - lows[0]] },
-  };
-  const byCriterion = progress.map((point) => new Map(Object.entries(point.criteria)));
-  const names = [...new Set(byCriterion.flatMap((criteria) => [...criteria.keys()]))];
-  const criteria = names.map((name, index) => ({
-    x, y: byCriterion.map((point) => point.get(name) ?? null), mode, name: asText(name), connectgaps: true,
-    line: { color: PALETTE[index % PALETTE.length], width: 1.5, dash: index < PALETTE.length ? "solid" : "dash" },
-    marker: { size: 4 }, visible: names.length <= CRITERIA_SHOWN || "legendonly",
-  }));
-  const band = [{ ...edge, y: lows }, { ...edge, y: highs, fill: "tonexty", fillcolor: `${color("accent")}26` }];
-
-  const last = Math.max(x.at(-1), run.latest_step ?? 0);
+  const sets = [...new Set(progress.map((point) => point.probe_set))];
+  const traces = sets.flatMap((name, index) => curves(progress.filter((point) => point.probe_set === name), index, sets.length));
+  const last = Math.max(progress.at(-1).step, run.latest_step ?? 0);
   const layout = baseLayout(run, boundaries, 0, last);
   layout.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: 0.5, y1: 0.5, line: { color: color("muted"), width: 1 }, layer: "between" });
   layout.xaxis.title = { text: "step", standoff: 4 };
   Object.assign(layout.yaxis, { range: [-0.02, 1.02], dtick: 0.25, tickformat: ".0%" });
-  plot(byId("progress"), [...band, overall, ...criteria], {
+  plot(byId("progress"), traces, {
     ...layout,
     annotations: stageLabels(run, boundaries, last),
     legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", traceorder: "normal" },
@@ -69,6 +50,45 @@ export function drawProgress(run, { progress, boundaries }) {
     hoverdistance: -1,
     hoverlabel: { namelength: -1 },
   });
+}
+
+// One set's traces: its interval, its overall quality and each criterion.
+function curves(points, position, sets) {
+  const set = points[0].probe_set;
+  const label = (name) => asText(set ? `${set}: ${name}` : name);
+  const tint = position ? PALETTE.at(-1 - ((position - 1) % PALETTE.length)) : color("accent");
+  const x = points.map((point) => point.step);
+  const [lows, highs] = [0, 1].map((side) => points.map((point) => point.interval[side]));
+  const rates = points.map((point) => point.win_rate);
+  const mode = x.length > 40 ? "lines" : "lines+markers";
+  const legendgroup = `overall ${position}`;
+  const edge = { x, mode: "lines", line: { width: 0 }, hoverinfo: "skip", showlegend: false, legendgroup };
+  const overall = {
+    x, y: rates, mode, name: label("overall quality"), legendgroup, line: { color: tint, width: 2.5 },
+    customdata: points.map((point) => [...point.interval, [plural(point.prompts, "prompt"), ...leftOut(point)].join(", ")]),
+    hovertemplate: "%{y:.0%} (%{customdata[0]:.0%} to %{customdata[1]:.0%}, %{customdata[2]})",
+    // A band needs two points.
+    error_y: { visible: x.length === 1, array: [highs[0] - rates[0]], arrayminus: [rates[0] - lows[0]] },
+  };
+  const byCriterion = points.map((point) => new Map(Object.entries(point.criteria)));
+  const names = [...new Set(byCriterion.flatMap((criteria) => [...criteria.keys()]))];
+  const criteria = names.map((name, index) => ({
+    x, y: byCriterion.map((point) => point.get(name) ?? null), mode, name: label(name), connectgaps: true,
+    line: { color: PALETTE[index % PALETTE.length], width: 1.5, dash: index < PALETTE.length ? "solid" : "dash" },
+    marker: { size: 4 }, visible: (sets === 1 && names.length <= CRITERIA_SHOWN) || "legendonly",
+  }));
+  return [{ ...edge, y: lows }, { ...edge, y: highs, fill: "tonexty", fillcolor: `${tint}26` }, overall, ...criteria];
+}
+
+const leftOut = ({ left_out }) =>
+  Object.entries(left_out).map(([reason, number]) => `${count(number)} left out (${reason.replaceAll("_", " ")})`);
+
+// What the latest evaluations lack, or null.
+function gaps(evaluations) {
+  const step = Math.max(...evaluations.map((each) => each.step));
+  const lacking = evaluations.filter((each) => each.step === step && leftOut(each).length);
+  const sentence = (each) => `Probes${each.probe_set ? ` of ${each.probe_set}` : ""} at step ${count(step)}: ${leftOut(each).join(", ")}.`;
+  return lacking.length ? lacking.map(sentence).join(" ") : null;
 }
 
 function absence({ settings }) {

@@ -44,13 +44,18 @@ export function drawSummary(run, history) {
     ...run.amendments.map(({ step, changes }) =>
       el("p", { class: "muted" }, `Amended at step ${count(step)}: ${changes.join(" ")}`)),
     el("div", { class: "tiles" },
-      tile("Win rate against the start", probe ? percent(probe.win_rate) : "–",
-        probe ? `${probe.interval.map(percent).join(" to ")} at step ${count(probe.step)}` : "no probe yet"),
+      tile(`Win rate against the start${probe?.probe_set ? `: ${probe.probe_set}` : ""}`, probe ? percent(probe.win_rate) : "–",
+        probe ? `${probe.interval.map(percent).join(" to ")} at step ${count(probe.step)}${coverage(probe)}` : "no probe yet"),
       tile("Step", run.latest_step === null ? "–" : count(run.latest_step), plural(run.groups, "training group")),
       tile("Stage", `${stage.index + 1} of ${stage.count}`, stageNote(run)),
       tile("Open alerts", el("span", { class: run.alerts.length ? "bad" : null }, count(run.alerts.length)),
         `${count(history.alerts.filter((alert) => alert.cleared_step !== null).length)} cleared`)),
   ]);
+}
+
+function coverage({ prompts, left_out }) {
+  const all = Object.values(left_out).reduce((sum, number) => sum + number, prompts);
+  return all > prompts ? `, on ${count(prompts)} of ${plural(all, "prompt")}` : "";
 }
 
 function stageNote({ held, stage, boundaries, settings, latest_step }) {
