@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from tenacity import AsyncRetrying, retry_if_exception, stop_before_delay, wait_exponential
 
 from rcrl_client import Group, InvalidRequest, RcrlError, Result, RunSettings
-from rcrl_client.client import run_settings
+from rcrl_client.encoding import run_settings
 from rcrl_client.errors import error_for
 from rcrl_client.schemas import explain
 

@@ -4,14 +4,12 @@ import asyncio
 import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import httpx
-from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from .connection import Connection
+from .encoding import GroupEncoder, parse_reply, run_settings, to_body, validated
 from .errors import ContentRefused, InvalidRequest, RcrlError, Unavailable, error_for
 from .schemas import (
     Amendment,
@@ -25,11 +23,8 @@ from .schemas import (
     Rubric,
     Run,
     RunName,
-    RunSettings,
-    RunVersion,
     StageAction,
     Start,
-    explain,
 )
 
 T = TypeVar("T")
@@ -59,7 +54,7 @@ class AsyncClient:
     ) -> None:
         url = url or os.environ.get("RCRL_URL") or "http://127.0.0.1:8000"
         self._connection = Connection(url, token, timeout, patience, transport)
-        self._versions: dict[str, RunVersion] = {}  # by run: the furthest that a reply has shown
+        self._encoder = GroupEncoder()
 
     async def __aenter__(self) -> Self:
         return self
@@ -74,10 +69,10 @@ class AsyncClient:
         self, /, prompt: Text, completions: Sequence[Text], step: int | None = None, **fields: Any
     ) -> Result:
         """Score one group. `fields` are the other fields of `Group`."""
-        group = _checked(Group, {"prompt": prompt, "completions": completions, "step": step, **fields})
-        result = await self._call(Result, "POST", "/score_group", self._encode(group))
+        group = validated(Group, {"prompt": prompt, "completions": completions, "step": step, **fields})
+        result = await self._call(Result, "POST", "/score_group", self._encoder.encode(group))
         self._connection.note_progress()
-        self._note_version(group.run, result)
+        self._encoder.note(group.run, result)
         return result
 
     async def score_groups(self, groups: Sequence[Group | Mapping[str, Any]]) -> list[Result | InvalidRequest]:
@@ -87,7 +82,7 @@ class AsyncClient:
         def bodies() -> Iterator[tuple[int, bytes]]:
             for position, group in enumerate(groups):
                 try:
-                    yield position, self._encode(_checked(Group, group))
+                    yield position, self._encoder.encode(validated(Group, group))
                 except InvalidRequest as error:
                     outcomes[position] = error
 
@@ -107,12 +102,12 @@ class AsyncClient:
             for position, outcome in outcomes.items():
                 if isinstance(outcome, Result):
                     sent = groups[position]
-                    self._note_version(sent.run if isinstance(sent, Group) else sent.get("run", "default"), outcome)
+                    self._encoder.note(sent.run if isinstance(sent, Group) else sent.get("run", "default"), outcome)
         return [outcomes[position] for position in range(len(groups))]
 
     async def put_run(self, /, name: str, **settings: Any) -> Run:
         """Create a run, or confirm it. `settings` are those of `RunSettings`; `rubric` may also be a file's path."""
-        return await self._call(Run, "PUT", _run_path(name), _json(run_settings(**settings)))
+        return await self._call(Run, "PUT", _run_path(name), to_body(run_settings(**settings)))
 
     async def start_run(
         self,
@@ -131,9 +126,9 @@ class AsyncClient:
         """
         start = {"trainer": uuid.uuid4().hex, "step": step, "settings": run_settings(**settings) if settings else None}
         start |= {"overwrite": overwrite, "groups_per_episode": groups_per_episode, "dry_run": dry_run}
-        run = await self._call(Run, "POST", f"{_run_path(name)}/start", _json(_checked(Start, start)))
+        run = await self._call(Run, "POST", f"{_run_path(name)}/start", to_body(validated(Start, start)))
         if not dry_run:
-            self._versions.pop(name, None)
+            self._encoder.forget(name)
         return run
 
     async def amend_run(self, name: str, *, rubric: Any = None, adopt_judge: bool = False) -> Run:
@@ -142,8 +137,8 @@ class AsyncClient:
         `rubric` is the whole new rubric, given as to `put_run`. With none, the run adopts the service's judge.
         """
         criteria = None if rubric is None else run_settings(rubric=rubric).rubric
-        amendment = _checked(Amendment, {"rubric": criteria, "adopt_judge": adopt_judge})
-        return await self._call(Run, "PATCH", _run_path(name), _json(amendment))
+        amendment = validated(Amendment, {"rubric": criteria, "adopt_judge": adopt_judge})
+        return await self._call(Run, "PATCH", _run_path(name), to_body(amendment))
 
     async def get_run(self, name: str) -> Run:
         return await self._call(Run, "GET", _run_path(name))
@@ -159,15 +154,15 @@ class AsyncClient:
 
     async def rewind(self, name: str, step: int) -> Run:
         """Resume at `step`: set the group count to it, and forget later stage boundaries and history."""
-        run = await self._call(Run, "POST", f"{_run_path(name)}/rewind", _json(_checked(Rewind, {"step": step})))
-        self._versions.pop(name, None)
+        run = await self._call(Run, "POST", f"{_run_path(name)}/rewind", to_body(validated(Rewind, {"step": step})))
+        self._encoder.forget(name)
         return run
 
     async def steer(self, name: str, action: str) -> Run:
         """`hold` the run at its stage, `release` it, or `advance` it to the next."""
-        body = _json(_checked(StageAction, {"action": action}))
+        body = to_body(validated(StageAction, {"action": action}))
         # One attempt only: a repeated `advance` could skip a stage.
-        return _parse(Run, await self._connection.send("POST", f"{_run_path(name)}/stage", body))
+        return parse_reply(Run, await self._connection.send("POST", f"{_run_path(name)}/stage", body))
 
     async def judge(self) -> JudgeInfo:
         return await self._call(JudgeInfo, "GET", "/judge")
@@ -175,19 +170,10 @@ class AsyncClient:
     async def rubrics(self) -> list[Rubric]:
         return await self._call(list[Rubric], "GET", "/rubrics")
 
-    def _encode(self, group: Group) -> bytes:
-        added = {"id": group.id or uuid.uuid4().hex, "run_version": group.run_version or self._versions.get(group.run)}
-        return _json(group.model_copy(update=added))
-
-    def _note_version(self, run: str, result: Result) -> None:
-        known = self._versions.get(run)
-        if result.run_version and not (known and result.run_version.is_behind(known)):
-            self._versions[run] = result.run_version
-
     async def _score_chunk(self, pending: dict[int, bytes], outcomes: dict[int, Result | InvalidRequest]) -> None:
         async def attempt() -> None:
             body = b'{"groups":[' + b",".join(pending.values()) + b"]}"
-            results = _parse(Results, await self._connection.send("POST", "/score_groups", body)).results
+            results = parse_reply(Results, await self._connection.send("POST", "/score_groups", body)).results
             errors: list[RcrlError] = []
             for position, result in zip(list(pending), results, strict=True):
                 outcome = error_for(result.error.code, result.error.message) if isinstance(result, Failure) else result
@@ -219,51 +205,11 @@ class AsyncClient:
         return await self._connection.persist(attempt)
 
     async def _call(self, kind: type[T], method: str, path: str, body: bytes | None = None, **query: Any) -> T:
-        return _parse(kind, await self._request(method, path, body, **query))
-
-
-def run_settings(**settings: Any) -> RunSettings:
-    """Check a run's settings, reading `rubric` from its file if it is a path."""
-    rubric = settings.get("rubric")
-    if isinstance(rubric, Path) or (isinstance(rubric, str) and Path(rubric).suffix):
-        try:
-            rubric = Rubric.from_file(rubric)
-        except ValueError as error:
-            raise InvalidRequest(str(error), "invalid_request") from None
-    if isinstance(rubric, Rubric):
-        settings["rubric"] = rubric.criteria
-        if settings.get("steps_per_stage") is None:
-            settings["steps_per_stage"] = rubric.steps_per_stage
-    return _checked(RunSettings, settings)
-
-
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
-def _checked(kind: type[T], value: Any, what: str = "") -> T:
-    try:
-        checked: T = _adapter(kind).validate_python(value)  # type: ignore[arg-type]
-    except ValidationError as error:
-        raise InvalidRequest(what + explain(error), "invalid_request") from None
-    return checked
-
-
-def _parse(kind: type[T], body: bytes) -> T:
-    try:
-        parsed: T = _adapter(kind).validate_json(body)  # type: ignore[arg-type]
-    except ValidationError as error:
-        raise RcrlError(f"the reply is not an rcrl service's: {explain(error)}", "bad_reply") from None
-    return parsed
-
-
-def _json(model: BaseModel) -> bytes:
-    return model.model_dump_json(exclude_unset=True).encode()
+        return parse_reply(kind, await self._request(method, path, body, **query))
 
 
 def _run_path(name: str) -> str:
-    return f"/runs/{_checked(RunName, name, 'run name: ')}"
+    return f"/runs/{validated(RunName, name, 'run name: ')}"
 
 
 def _chunks(bodies: Iterator[tuple[int, bytes]]) -> Iterator[dict[int, bytes]]:

@@ -40,5 +40,6 @@ async def against_start(
         )
     except Exception as error:
         cause = error if isinstance(error, ServiceError) else unexpected(error)
-        left_out: LeftOut = "too_long" if cause.code == "rollout_too_long" else "judge_failed"
+        lasting: LeftOut = "too_long" if cause.code == "rollout_too_long" else "refused"
+        left_out = lasting if cause.status == 422 else "judge_failed"
         return Progress(reason=f"the progress judge could not compare them: {cause}", left_out=left_out)

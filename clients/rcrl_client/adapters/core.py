@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..blocking import Client
-from ..client import run_settings
+from ..encoding import run_settings
 from ..errors import ContentRefused, InvalidRequest
 from ..schemas import Evaluation, Progress, Result, Run, Split
 from .columns import Columns, Row, column_of

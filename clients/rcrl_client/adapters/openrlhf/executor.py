@@ -26,6 +26,7 @@ LOGGED = [
     f"rcrl/{name}"
     for name in (
         *("step", "stage", "spread", "tied", "empty", "truncated", "unfinished", "refused", "seconds", "alerts"),
+        "too_long",
         *Diagnostics.model_fields,
     )
 ]
