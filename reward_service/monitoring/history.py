@@ -43,7 +43,7 @@ async def add_probe(
     judge: str,
     rubric: Collection[str | None],
 ) -> None:
-    step = state.latest_eval_step = probe.step
+    step = probe.step
     if step == 0:  # A later point that lacks this prompt must say so.
         progress = Progress(left_out="missing")
     row = await rows.get(ProgressRow, ("progress", str(step)))

@@ -44,9 +44,10 @@ class Observation:
         step, split, progress = self.result.step, self.group.split, self.result.progress
         if split == "train":
             await history.add_step(rows, state, step, self.metrics)
-        elif progress and keep_rollouts:
-            probe_set = self.group.probe_set
-            await history.add_probe(rows, state, self.probe, probe_set, progress, self.progress_judge, rubric)
+        else:
+            state.latest_eval_step, probe_set = step, self.group.probe_set
+            if progress and keep_rollouts:
+                await history.add_probe(rows, state, self.probe, probe_set, progress, self.progress_judge, rubric)
         if keep_rollouts and self.scored:
             kept.add_sample(rows, state, self.scored, split)
             if step == 0:

@@ -18,6 +18,7 @@ from ..curriculum.pacing import Boundaries
 from ..errors import ServiceError, needs_token
 from ..monitoring import history, kept
 from ..store.backend import RECORD, Backend
+from ..store.scrubber import Scrubber
 from ..store.transaction import Store
 from . import starting
 from .amendments import adopts_judge, amend
@@ -32,6 +33,7 @@ MAX_RUNS = 1000
 class Runs:
     def __init__(self, backend: Backend, judge: JudgeIdentity) -> None:
         self.store = Store(backend, RunTransaction)
+        self.scrubber = Scrubber(backend)
         self.judge = judge
 
     async def get(self, name: str) -> Run:
@@ -77,9 +79,11 @@ class Runs:
         return await self.store.update(name, change)
 
     async def delete(self, name: str) -> None:
-        await self.get(name)  # A misspelt name must not look like private text removed.
-        await self.store.backend.delete(name)
-        await self.store.backend.scrub()
+        if name not in self.scrubber.unconfirmed or (await self.store.read(name)).stored:  # Or else it is a repeat.
+            await self.get(name)  # A misspelt name must not look like private text removed.
+            await self.store.backend.delete(name)
+            self.scrubber.begin(name)
+        await self.scrubber.confirm(name)
 
     async def steer(self, name: str, order: StageAction) -> Run:
         async def steer(run: RunTransaction) -> Run:
@@ -135,12 +139,16 @@ class Runs:
             nonlocal dropped_text
             if not run.stored and len(await self.store.backend.names()) >= MAX_RUNS:
                 raise ServiceError("invalid_request", f"the store holds {MAX_RUNS} runs, its limit; delete some")
-            had_text = bool(run.stored and run.record.samples)
+            had_text = bool(run.stored and run.record.judge and run.record.plan.settings.keep_rollouts)
             described = await change(run)
-            dropped_text = had_text and "samples" in run.changes.cleared and RECORD in run.changes.rows
+            replaced = RECORD[0] in run.changes.cleared
+            dropped_text = (
+                had_text and RECORD in run.changes.rows and (replaced or not described.settings.keep_rollouts)
+            )
             return described
 
         described = await self.store.update(name, bounded)
         if dropped_text:
-            await self.store.backend.scrub()
+            self.scrubber.begin(name)
+        await self.scrubber.confirm(name)
         return described

@@ -8,7 +8,7 @@ from ..curriculum.counting import count_at
 from ..curriculum.plan import Plan
 from ..errors import ServiceError
 from ..monitoring import history, kept
-from ..store.backend import TABLES
+from ..store.backend import RECORD, TABLES
 from .expectations import changed, check_reward
 from .records import JudgeIdentity, RunRecord, RunTransaction
 
@@ -53,7 +53,9 @@ async def rewind(run: RunTransaction, step: int) -> None:
     record.count = count_at(step, per_step, record.groups_per_episode) if per_step else 0
     # Their steps and stages belong to the abandoned branch.
     run.changes.cleared.update(("tickets0", "tickets1"))
-    if "run" not in run.changes.cleared:  # A run that has just been made has no rows, whatever the store still shows.
+    if (
+        RECORD[0] not in run.changes.cleared
+    ):  # A run that has just been made has no rows, whatever the store still shows.
         record.groups -= await history.forget_from(run, record, step)
     for amendment in record.amendments:  # They stay in force, now from this step.
         amendment.step = min(amendment.step, step)
