@@ -55,7 +55,7 @@ async def rewind(run: RunTransaction, step: int) -> None:
     run.changes.cleared.update(("tickets0", "tickets1"))
     if (
         RECORD[0] not in run.changes.cleared
-    ):  # A run that has just been made has no rows, whatever the store still shows.
+    ):  # A new run has no rows, whatever the store still shows.
         record.groups -= await history.forget_from(run, record, step)
     for amendment in record.amendments:  # They stay in force, now from this step.
         amendment.step = min(amendment.step, step)
