@@ -53,9 +53,7 @@ async def rewind(run: RunTransaction, step: int) -> None:
     record.count = count_at(step, per_step, record.groups_per_episode) if per_step else 0
     # Their steps and stages belong to the abandoned branch.
     run.changes.cleared.update(("tickets0", "tickets1"))
-    if (
-        RECORD[0] not in run.changes.cleared
-    ):  # A new run has no rows, whatever the store still shows.
+    if RECORD[0] not in run.changes.cleared:  # A new run has no rows, whatever the store still shows.
         record.groups -= await history.forget_from(run, record, step)
     for amendment in record.amendments:  # They stay in force, now from this step.
         amendment.step = min(amendment.step, step)

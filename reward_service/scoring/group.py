@@ -12,7 +12,7 @@ from rcrl_client.schemas import CriterionRewards, Diagnostics, Group, Result, Ru
 
 from ..curriculum.step_criteria import StepCriteria
 from ..curriculum.weights import ActiveCriterion, wordings
-from ..judge.base import Floats, Judge, TooLong
+from ..judge.base import Floats, Judge, NoVerdict, TooLong
 from ..judge.rollout import Rollout, Task
 from ..judge.transcript import readable
 from .correlation import correlation
@@ -80,9 +80,12 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
                 wins = await both_orders(size, pairs, verdicts.compare, hard=hard)
                 rewards = entrants.compared(distinct.padded(wins))
             break
+        except NoVerdict as error:
+            raise error.naming(distinct.positions(error.rollouts)) from None
         except TooLong as error:
-            too_long |= await LengthCheck(judge, task, must_fit, paired).at_fault(distinct.shown, error)
-            require_one_that_fits(rollouts, too_long, error)
+            overflow = TooLong(str(error), error.rollouts)  # without the traceback, which holds copies of the text
+        too_long |= await LengthCheck(judge, task, must_fit, paired).at_fault(distinct.shown, overflow)
+        require_one_that_fits(rollouts, too_long, overflow)
 
     total, unsent = rewards.total, group.too_long or ()
     result = Result(
