@@ -4,15 +4,13 @@ import asyncio
 import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from itertools import chain
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import httpx
-from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from .connection import Connection
+from .encoding import GroupEncoder, parse_reply, run_settings, to_body, validated
 from .errors import ContentRefused, InvalidRequest, RcrlError, Unavailable, error_for
 from .schemas import (
     Amendment,
@@ -26,11 +24,9 @@ from .schemas import (
     Rubric,
     Run,
     RunName,
-    RunSettings,
     StageAction,
-    explain,
+    Start,
 )
-from .schemas.sizes import sendable
 
 T = TypeVar("T")
 Text = str | Sequence[Any]
@@ -61,6 +57,7 @@ class AsyncClient:
     ) -> None:
         url = url or os.environ.get("RCRL_URL") or "http://127.0.0.1:8000"
         self._connection = Connection(url, token, timeout, patience, transport)
+        self._encoder = GroupEncoder()
 
     async def __aenter__(self) -> Self:
         return self
@@ -75,9 +72,10 @@ class AsyncClient:
         self, /, prompt: Text, completions: Sequence[Text], step: int | None = None, **fields: Any
     ) -> Result:
         """Score one group. `fields` are the other fields of `Group`."""
-        body = _encode({"prompt": prompt, "completions": completions, "step": step, **fields})
-        result = await self._call(Result, "POST", "/score_group", body)
+        group = validated(Group, {"prompt": prompt, "completions": completions, "step": step, **fields})
+        result = await self._call(Result, "POST", "/score_group", self._encoder.encode(group))
         self._connection.note_progress()
+        self._encoder.note(group.run, result)
         return result
 
     async def score_groups(self, groups: Sequence[Group | Mapping[str, Any]]) -> list[Result | InvalidRequest]:
@@ -87,7 +85,7 @@ class AsyncClient:
         def bodies() -> Iterator[tuple[int, bytes]]:
             for position, group in enumerate(groups):
                 try:
-                    yield position, _encode(group)
+                    yield position, self._encoder.encode(validated(Group, group))
                 except InvalidRequest as error:
                     outcomes[position] = error
 
@@ -103,11 +101,38 @@ class AsyncClient:
                     await asyncio.sleep(0)  # It goes on its way while the next is encoded.
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        finally:
+            for position, outcome in outcomes.items():
+                if isinstance(outcome, Result):
+                    sent = groups[position]
+                    self._encoder.note(sent.run if isinstance(sent, Group) else sent.get("run", "default"), outcome)
         return [outcomes[position] for position in range(len(groups))]
 
     async def put_run(self, /, name: str, **settings: Any) -> Run:
         """Create a run, or confirm it. `settings` are those of `RunSettings`; `rubric` may also be a file's path."""
-        return await self._call(Run, "PUT", _run_path(name), _json(run_settings(**settings)))
+        return await self._call(Run, "PUT", _run_path(name), to_body(run_settings(**settings)))
+
+    async def start_run(
+        self,
+        /,
+        name: str,
+        step: int = 0,
+        *,
+        overwrite: bool = False,
+        groups_per_episode: int | None = None,
+        dry_run: bool = False,
+        **settings: Any,
+    ) -> Run:
+        """Become the run's one trainer, from `step` on. Send the fingerprint that this returns with every group.
+
+        `settings` are as for `put_run`. With none, a run that exists keeps its own.
+        """
+        start = {"trainer": uuid.uuid4().hex, "step": step, "settings": run_settings(**settings) if settings else None}
+        start |= {"overwrite": overwrite, "groups_per_episode": groups_per_episode, "dry_run": dry_run}
+        run = await self._call(Run, "POST", f"{_run_path(name)}/start", to_body(validated(Start, start)))
+        if not dry_run:
+            self._encoder.forget(name)
+        return run
 
     async def amend_run(self, name: str, *, rubric: Any = None, adopt_judge: bool = False) -> Run:
         """Change a run's reward on purpose, and keep its place and history.
@@ -115,8 +140,8 @@ class AsyncClient:
         `rubric` is the whole new rubric, given as to `put_run`. With none, the run adopts the service's judge.
         """
         criteria = None if rubric is None else run_settings(rubric=rubric).rubric
-        amendment = _checked(Amendment, {"rubric": criteria, "adopt_judge": adopt_judge})
-        return await self._call(Run, "PATCH", _run_path(name), _json(amendment))
+        amendment = validated(Amendment, {"rubric": criteria, "adopt_judge": adopt_judge})
+        return await self._call(Run, "PATCH", _run_path(name), to_body(amendment))
 
     async def get_run(self, name: str) -> Run:
         return await self._call(Run, "GET", _run_path(name))
@@ -132,13 +157,15 @@ class AsyncClient:
 
     async def rewind(self, name: str, step: int) -> Run:
         """Resume at `step`: set the group count to it, and forget later stage boundaries and history."""
-        return await self._call(Run, "POST", f"{_run_path(name)}/rewind", _json(_checked(Rewind, {"step": step})))
+        run = await self._call(Run, "POST", f"{_run_path(name)}/rewind", to_body(validated(Rewind, {"step": step})))
+        self._encoder.forget(name)
+        return run
 
     async def steer(self, name: str, action: str) -> Run:
         """`hold` the run at its stage, `release` it, or `advance` it to the next."""
-        body = _json(_checked(StageAction, {"action": action}))
+        body = to_body(validated(StageAction, {"action": action}))
         # One attempt only: a repeated `advance` could skip a stage.
-        return _parse(Run, await self._connection.send("POST", f"{_run_path(name)}/stage", body))
+        return parse_reply(Run, await self._connection.send("POST", f"{_run_path(name)}/stage", body))
 
     async def judge(self) -> JudgeInfo:
         return await self._call(JudgeInfo, "GET", "/judge")
@@ -149,7 +176,7 @@ class AsyncClient:
     async def _score_chunk(self, pending: dict[int, bytes], outcomes: dict[int, Result | InvalidRequest]) -> None:
         async def attempt() -> None:
             body = b'{"groups":[' + b",".join(pending.values()) + b"]}"
-            results = _parse(Results, await self._connection.send("POST", "/score_groups", body)).results
+            results = parse_reply(Results, await self._connection.send("POST", "/score_groups", body)).results
             errors: list[RcrlError] = []
             for position, result in zip(list(pending), results, strict=True):
                 outcome = error_for(result.error.code, result.error.message) if isinstance(result, Failure) else result
@@ -181,56 +208,11 @@ class AsyncClient:
         return await self._connection.persist(attempt)
 
     async def _call(self, kind: type[T], method: str, path: str, body: bytes | None = None, **query: Any) -> T:
-        return _parse(kind, await self._request(method, path, body, **query))
-
-
-def run_settings(**settings: Any) -> RunSettings:
-    """Check a run's settings, reading `rubric` from its file if it is a path."""
-    rubric = settings.get("rubric")
-    if isinstance(rubric, Path) or (isinstance(rubric, str) and Path(rubric).suffix):
-        try:
-            rubric = Rubric.from_file(rubric)
-        except ValueError as error:
-            raise InvalidRequest(str(error), "invalid_request") from None
-    if isinstance(rubric, Rubric):
-        settings["rubric"] = rubric.criteria
-        if settings.get("steps_per_stage") is None:
-            settings["steps_per_stage"] = rubric.steps_per_stage
-    return _checked(RunSettings, settings)
-
-
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
-def _checked(kind: type[T], value: Any, what: str = "") -> T:
-    try:
-        checked: T = _adapter(kind).validate_python(value)  # type: ignore[arg-type]
-    except ValidationError as error:
-        raise InvalidRequest(what + explain(error), "invalid_request") from None
-    return checked
-
-
-def _parse(kind: type[T], body: bytes) -> T:
-    try:
-        parsed: T = _adapter(kind).validate_json(body)  # type: ignore[arg-type]
-    except ValidationError as error:
-        raise RcrlError(f"the reply is not an rcrl service's: {explain(error)}", "bad_reply") from None
-    return parsed
-
-
-def _json(model: BaseModel) -> bytes:
-    return model.model_dump_json(exclude_unset=True).encode()
-
-
-def _encode(group: Group | Mapping[str, Any]) -> bytes:
-    checked = _checked(Group, group)
-    return sendable(checked if checked.id else checked.model_copy(update={"id": uuid.uuid4().hex}))
+        return parse_reply(kind, await self._request(method, path, body, **query))
 
 
 def _run_path(name: str) -> str:
-    return f"/runs/{_checked(RunName, name, 'run name: ')}"
+    return f"/runs/{validated(RunName, name, 'run name: ')}"
 
 
 def _too_much(sizes: Sequence[int]) -> bool:

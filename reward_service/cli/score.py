@@ -13,8 +13,8 @@ from typing import Annotated, Any
 import typer
 
 from rcrl_client import AsyncClient, Conflict, Criterion, Group, InvalidRequest, NotFound, Result, RunSettings
-from rcrl_client.client import run_settings
 from rcrl_client.digest import digest
+from rcrl_client.encoding import run_settings
 from rcrl_client.jsonl import read_lines
 
 from ..curriculum.plan import Plan
