@@ -1,11 +1,14 @@
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from socket import create_server
 
 import pytest
 import uvicorn
 
+from reward_service.judge.config import JudgeConfig
+from reward_service.judge.loading import open_judge
 from tests.fakes.engine_server import TOKENIZER, FakeEngine
+from tests.inprocess import running
 
 
 @pytest.fixture
@@ -44,3 +47,21 @@ def start_fake(monkeypatch):
     monkeypatch.setattr("reward_service.engines.server._BACKOFF", (0, 0, 0))
     with ExitStack() as stack:
         yield lambda **control: stack.enter_context(serving(FakeEngine(**control)))
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch, request):
+    """Runs the whole service on a fake model server, whose counts then start from 0."""
+
+    @asynccontextmanager
+    async def serve(fake, engine="openai", **config):
+        if engine == "vllm":
+            tokenizer = request.getfixturevalue("tokenizer")
+            monkeypatch.setattr("reward_service.judge.loading._load_tokenizer", lambda *_: tokenizer)
+        config = JudgeConfig(engine=engine, engine_url=fake.url, **{"engine_concurrency": 8} | config)
+        async with open_judge(config) as judge, running(tmp_path / "db", judge) as api:
+            await api.put_run("default", verdicts="hard")
+            fake.paid = fake.requests = 0
+            yield api
+
+    return serve
