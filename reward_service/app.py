@@ -6,15 +6,17 @@ import socket
 import sys
 import threading
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import asdict
 
 import structlog
 import uvicorn
 from fastapi import FastAPI
 
-from .api.access import create_token_file, is_loopback
+from .api.access import Access
 from .api.application import create_api
+from .api.link import dashboard_link
+from .api.token_file import create_token_file
 from .errors import StartupError
 from .judge.base import Judge
 from .judge.check import open_checked
@@ -32,9 +34,9 @@ log = structlog.get_logger()
 @asynccontextmanager
 async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncIterator[FastAPI]:
     """The service as an ASGI app. A `judge` replaces the one that the settings describe."""
-    token = _token(settings)
+    access = Access.of(_given_token(settings), settings.host, settings.port)
     async with AsyncExitStack() as stack:
-        backend = await stack.enter_async_context(open_backend(settings.store))
+        backend = await stack.enter_async_context(open_backend(settings.store, settings.store_password_file))
         host = Host(backend, _fail)
         judge = progress_judge = judge or await stack.enter_async_context(
             open_checked(settings, settings.skip_judge_check, host)
@@ -47,7 +49,9 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
             Runs(backend, JudgeIdentity(model=judge.model, layout=judge.layout, **asdict(judge.build))),
             max_queued=settings.max_queued_groups,
             grace=settings.disconnect_grace,
+            servers=len(settings.engine_urls),
         )
+        stack.push_async_callback(service.runs.scrubber.aclose)
         stack.push_async_callback(service.in_flight.aclose)
         log.info(
             "judge ready",
@@ -56,7 +60,7 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
             **asdict(judge.build),
             context_length=judge.context_length,
         )
-        yield create_api(service, token)
+        yield create_api(service, access)
 
 
 async def serve(settings: Settings, judge: Judge | None = None) -> None:
@@ -72,16 +76,19 @@ async def serve(settings: Settings, judge: Judge | None = None) -> None:
                 app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_keep_alive=75
             )
             log.info("serving", host=settings.host, port=settings.port)
+            if not settings.exit_with_parent:  # The program that started it has the output to itself.
+                with suppress(OSError):
+                    print("Dashboard:", dashboard_link(app.state.access, on_terminal=os.isatty(1)), flush=True)
             await uvicorn.Server(config).serve([listener])
 
 
-def _token(settings: Settings) -> str | None:
+def _given_token(settings: Settings) -> str | None:
     if settings.token_file and not settings.token:
-        create_token_file(settings.token_file)
-    token = settings.read_token()
-    if token is None and not is_loopback(settings.host):
-        raise StartupError(f"{settings.host} is not a loopback address, so it needs a token: set RCRL_TOKEN")
-    return token
+        try:
+            create_token_file(settings.token_file)
+        except OSError as error:
+            raise StartupError(f"cannot write the token file: {error}") from None
+    return settings.read_token()
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -5,7 +5,8 @@ import pytest
 from rcrl_client import Conflict, InvalidRequest, RcrlError, TrainingStopped, Unavailable
 from rcrl_client.adapters.columns import Columns
 from rcrl_client.adapters.core import RunSession
-from rcrl_client.adapters.preflight import TrainingShape, check_rows, timeout_caution
+from rcrl_client.adapters.datasets import check_rows
+from rcrl_client.adapters.preflight import TrainingShape, timeout_caution
 from rcrl_client.adapters.rollouts import SampledGroup, SampledRollout, spoken
 from rcrl_client.adapters.scores import ScoreFunctions
 from rcrl_client.launch import free_port
@@ -19,7 +20,7 @@ SHAPE = TrainingShape(group_size=2)
 RUBRIC = [{"description": "is vivid"}]
 FINE = group("Write.", ["good", "bad"])
 TIED = group("Write.", ["same", "same"])
-TOO_LONG = group("Write.", ["good " * 9000, "bad"])
+TOO_LONG = group("Write. " * 9000, ["good", "bad"])
 
 
 def started(name, shape=SHAPE, step=0, **options):
@@ -192,7 +193,7 @@ def test_a_training_resumes_across_an_amendment(client, name):
 
 def test_a_reference_and_tools_count_against_the_judges_context(client, name):
     rows = [{"answer": "short"}, {"answer": "word " * client.judge().context_length}]
-    known = check_rows(rows, Columns(reference="answer"), ScoreFunctions())
+    known = check_rows(rows, Columns(reference="answer"), ScoreFunctions()).known_tokens
     with pytest.raises(TrainingStopped, match="with its reference and tools"):
         started(name, replace(SHAPE, known_tokens=known))
 
@@ -214,5 +215,3 @@ def test_a_function_that_fails_on_a_rollout_costs_that_group_alone(client, name)
     outcome = session.score([scored("1", "one"), scored("1", "4")], 0, "train")
     assert outcome.rewards == [[0.5, 0.5], [0, 1]]
     assert (outcome.metrics["rcrl/refused"], outcome.metrics["rcrl/score/number"]) == (0.5, 2)
-    with pytest.raises(TrainingStopped, match="score function 'number' failed: ValueError"):
-        session.score([scored("1", "two")], 1, "train")

@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rcrl_client import Client
+from tests.faults.conftest import instant_service
 
 HTML = '<img src=x onerror="window.ran=1"><b>bold</b>'
 LINK = '<a href="/x">a&amp;b</a>'
@@ -78,6 +79,18 @@ def test_a_run_shows_the_service_s_figures_and_its_text_stays_text(page, service
     assert page.locator("main").locator("img, b, a").count() == 0
 
 
+def test_each_set_has_a_curve_and_what_it_left_out_is_shown(page, service, client):
+    client.put_run("sets", rubric=["is vivid"])
+    for step, name, prompts in (0, "dev", "a"), (0, HTML, "bc"), (2, "dev", "a"), (2, HTML, "b"):
+        for prompt in prompts:
+            client.score_group(prompt, ["good " * step + "probe"], step, run="sets", split="eval", probe_set=name)
+    open_run(page, service, "sets")
+    legend = [f"{name}: {curve}" for name in (HTML, "dev") for curve in ("overall quality", "criterion_1")]
+    expect(page.locator("#progress .legendtext")).to_have_text(legend)
+    expect(page.locator("#no-progress")).to_have_text(f"Probes of {HTML} at step 2: 1 left out (missing).")
+    assert page.locator("main").locator("img, b, a").count() == 0
+
+
 def test_empty_parts_say_why(page, service, client):
     client.put_run("fresh")
     client.put_run("private", keep_rollouts=False)
@@ -137,3 +150,13 @@ def test_required_scores_and_amendments_are_shown(page, service, client):
     expect(page.locator("#summary")).to_contain_text(f"Amended at step 1: Changed kind from 'is kidn' to '{HTML}'")
     expect(page.locator("#weights .weight").first).to_have_text("testsmust")
     expect(page.locator(".annotation-text").first).to_contain_text("kind")
+
+
+def test_the_printed_link_opens_the_dashboard_and_leaves_no_key_behind(page, tmp_path):
+    with instant_service(tmp_path) as service, service.client() as client:
+        client.score_group("Tell a story.", ["kept words", "good"], 0)
+        urls = []
+        page.on("request", lambda request: urls.append(request.url))
+        page.goto(service.log.read_text().partition("Dashboard: ")[2].split()[0])
+        expect(page.locator("#group")).to_contain_text("kept words")
+        assert not any("key=" in url for url in (page.url, *urls))

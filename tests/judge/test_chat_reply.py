@@ -3,7 +3,7 @@ import math
 import pytest
 
 from reward_service.engines.base import EngineError
-from reward_service.engines.openai import Reply, Token
+from reward_service.engines.chat_api import Reply, Token
 from reward_service.judge.chat_reply import read_direct, read_reasoned
 from reward_service.judge.readout import expected_score, log_odds
 
@@ -49,7 +49,19 @@ def test_log_probabilities_without_a_verdict_are_an_error(positions):
 
 
 @pytest.mark.parametrize(
-    "text", ["B", " B.", "**Response B**", "Answer: B\nbecause", "Response B is better", "<think>\n</think>\n[B]"]
+    "text",
+    [
+        "B",
+        " B.",
+        "**Response B**",
+        "Answer: B\nbecause",
+        "Response B is better",
+        "<think>\n</think>\n[B]",
+        "<think>A.</think>B",
+        "A, I thought.</think>B",
+        "[THINK]A[/THINK]B",
+        "<thought>A</thought>B",
+    ],
 )
 def test_a_verdict_with_no_probability_counts_as_95_percent(text):
     logprobs, mass = read_direct(Reply(text), PAIR)

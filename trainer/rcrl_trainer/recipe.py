@@ -9,7 +9,7 @@ import yaml
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from rcrl_client import InvalidRequest
-from rcrl_client.client import run_settings
+from rcrl_client.encoding import run_settings
 from rcrl_client.launch import service_settings
 from rcrl_client.schemas import RunName, explain
 from rcrl_client.schemas.base import Input

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import math
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -36,6 +37,10 @@ _OF_A_BATCH: dict[str, Callable[[Any, SampledRollout], Any]] = {
 }
 
 
+class _BadReturn(TypeError):
+    pass
+
+
 class ScoreFunction:
     """Takes a rollout's answer and returns a number. One with a parameter `completions` takes and returns lists."""
 
@@ -64,6 +69,10 @@ class ScoreFunction:
             )
         return [name for name in wanted if name in row]
 
+    def needs(self, row: Row) -> list[str]:
+        """The columns of `row` that it cannot do without."""
+        return [name for name, required in self._asked.items() if required and name in row and name not in self._given]
+
     def __call__(self, prompts: Sequence[Any], rollouts: Sequence[SampledRollout], rows: Sequence[Row]) -> list[Any]:
         """For each rollout, its number or the exception that kept it from having one."""
         arguments = [self._arguments(*each) for each in zip(prompts, rollouts, rows, strict=True)]
@@ -71,7 +80,7 @@ class ScoreFunction:
             (values,) = _outcomes([(self._function, (), {key: [a[key] for a in arguments] for key in arguments[0]})])
             values = plain(values)
             if not isinstance(values, Exception) and not (isinstance(values, list) and len(values) == len(rollouts)):
-                values = TypeError(f"it takes `completions`, so it must return a list of {len(rollouts)} numbers")
+                values = _BadReturn(f"it takes `completions`, so it must return a list of {len(rollouts)} numbers")
             values = [values] * len(rollouts) if isinstance(values, Exception) else values
         else:
             answers = [(rollout.answer,) if self._takes_answer else () for rollout in rollouts]
@@ -98,6 +107,9 @@ class ScoreFunctions:
     def columns(self, row: Row) -> list[str]:
         return [name for function in self._functions for name in function.columns(row)]
 
+    def needs(self, row: Row) -> list[str]:
+        return [name for function in self._functions for name in function.needs(row)]
+
     def apply(
         self, prompts: Sequence[Any], rollouts: Sequence[SampledRollout], rows: Sequence[Row]
     ) -> list[SampledRollout]:
@@ -106,7 +118,7 @@ class ScoreFunctions:
         for function in self._functions:
             for n, value in enumerate(function(prompts, rollouts, rows)):
                 if isinstance(value, Exception):
-                    scored[n] = replace(scored[n], fault=f"score function {function.name!r} failed: {value!r:.300}")
+                    scored[n] = replace(scored[n], fault=f"score function {function.name!r} failed: {_cause(value)}")
                 else:
                     scored[n] = replace(scored[n], scores={**scored[n].scores, function.name: value})
         return scored
@@ -178,6 +190,14 @@ def _outcomes(calls: Sequence[tuple[Callable[..., Any], tuple[Any, ...], dict[st
     return values
 
 
+def _cause(error: Exception) -> str:
+    """A function's own message is left out, because that may quote the rollout."""
+    if isinstance(error, _BadReturn):
+        return str(error)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+    return type(error).__name__ + "".join(f" at {frame.filename}:{frame.lineno}" for frame in frames[:1])
+
+
 def _number(value: Any) -> float | Exception:
     value = plain(value)
     if isinstance(value, Exception):
@@ -185,4 +205,4 @@ def _number(value: Any) -> float | Exception:
     if isinstance(value, int | float) and abs(value) <= sys.float_info.max and math.isfinite(value):
         return float(value)
     shown = value if value is None or isinstance(value, float) else type(value).__name__
-    return TypeError(f"it returned {shown}, not a finite number, True or False")
+    return _BadReturn(f"it returned {shown}, not a finite number, True or False")
