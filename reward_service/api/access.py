@@ -3,6 +3,7 @@
 import re
 import secrets
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import sha256
 from hmac import compare_digest
 from ipaddress import ip_address
@@ -37,7 +38,7 @@ class Access:
         challenge = Challenge(_reached_at(host), port, secrets.token_hex(16))
         return cls(token or keep_owner_token(), token is not None, challenge)
 
-    @property
+    @cached_property
     def key(self) -> str:
         """As good as the token, until this process ends."""
         return self.challenge.key(self.token)

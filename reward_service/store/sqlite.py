@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 _ROW = "run = ? AND tbl = ? AND key = ?"
 _MEASUREMENTS, _PING = ("", "measurements"), ("", "ping", "")  # no run has an empty name
+CHECK_SECONDS = 0.05
 _PING_BYTES = 16_384  # A disk with room for less cannot take a group.
 
 
@@ -29,6 +31,7 @@ class SqliteBackend:
             self._inode = self._path.stat().st_ino
         except (OSError, sqlite3.Error) as error:
             raise StartupError(f"cannot open the store {path}: {error}") from None
+        self._check_at = 0.0
         # One thread owns the connection, so that a slow disk never stalls the health checks.
         self._thread = ThreadPoolExecutor(1, "sqlite")
 
@@ -62,7 +65,11 @@ class SqliteBackend:
         await self._change(lambda: self._db.execute("DELETE FROM rows WHERE run = ?", [run]))
 
     async def scrub(self) -> bool:
-        return await self._call(lambda: empty_log(self._db))  # Until then, the file and the log hold the text.
+        def scrub() -> bool:
+            self._check_at = 0  # The new log needs a stamp.
+            return empty_log(self._db)  # Until then, the file and the log hold the text.
+
+        return await self._call(scrub)
 
     async def measurements(self) -> dict[str, str]:
         sql = "SELECT key, value FROM rows WHERE run = ? AND tbl = ?"
@@ -89,15 +96,23 @@ class SqliteBackend:
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
-        inode = None
-        with suppress(FileNotFoundError):
-            inode = self._path.stat().st_ino
-        if inode != self._inode:  # SQLite would go on writing to a file that nobody can open again.
-            raise sqlite3.OperationalError("its file was deleted or replaced; restart the service")
+        # These two checks would add 6% to a group's time, so a burst of writes shares them.
+        if checked := time.monotonic() >= self._check_at:
+            self._require_the_file()
         with self._db as db:
             db.execute("BEGIN IMMEDIATE")
             yield db
-            restamp(db)
+            if checked:
+                restamp(db)
+        if checked:
+            self._check_at = time.monotonic() + CHECK_SECONDS
+
+    def _require_the_file(self) -> None:
+        """SQLite would go on writing to a file that nobody can open again."""
+        with suppress(FileNotFoundError):
+            if self._path.stat().st_ino == self._inode:
+                return
+        raise sqlite3.OperationalError("its file was deleted or replaced; restart the service")
 
     def _value(self, run: str, table: str, key: str) -> str | None:
         found = self._db.execute(f"SELECT value FROM rows WHERE {_ROW}", (run, table, key)).fetchone()

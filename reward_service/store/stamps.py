@@ -1,7 +1,7 @@
 """Tell whether the write-ahead log beside a SQLite file is its own.
 
 SQLite does not check. After a crash and a restore it would replay the old log into the restored file, and ruin both. So
-each write gives the store a new random stamp, and a log belongs to a file only if it leads on from the file's stamp.
+writes give the store a new random stamp, and a log belongs to a file only if it leads on from the file's stamp.
 """
 
 import mmap
@@ -33,23 +33,27 @@ def has_foreign_log(path: Path) -> bool:
 
 
 def _differ(path: Path) -> bool:
-    pages = _logged_pages(Path(f"{path}-wal"))
-    if not pages or not path.stat().st_size:  # SQLite itself discards the log of an empty file.
+    logged = _logged_stamps(Path(f"{path}-wal"))
+    if logged is None or not path.stat().st_size:  # SQLite itself discards the log of an empty file.
         return False
-    logged = {stamp for page in pages if (found := _STAMP.search(page)) for stamp in found.groups()}
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if content[18:20] != b"\2\2":  # It has never had a log, like a backup.
+        if content[18:20] != b"\2\2":  # It keeps no log, like a backup.
             return True
         stamps = {found[2] for found in _STAMP.finditer(content)} or {_NO_STAMP}
-    return bool(logged) and logged.isdisjoint(stamps)
+    return bool(logged) and stamps.isdisjoint(logged)
 
 
-def _logged_pages(log: Path) -> list[bytes]:
-    """A log is reused from its start. The frames that count are those with the header's salt."""
-    pages = []
+def _logged_stamps(log: Path) -> list[bytes] | None:
+    """Those that the log's own file may have. None if the log has nothing to replay.
+
+    A log is reused from its start, in rounds that its header counts. One with no stamp yet goes on from the last round.
+    """
+    by_round: dict[int, list[bytes]] = {}
     with suppress(FileNotFoundError), log.open("rb") as file:
         header = file.read(_LOG_HEADER)
         size = _FRAME_HEADER + min(int.from_bytes(header[8:12]), 2**16)
-        while len(frame := file.read(size)) == size and frame[8:16] == header[16:24]:
-            pages.append(frame[_FRAME_HEADER:])
-    return pages
+        while len(frame := file.read(size)) == size:
+            age = (int.from_bytes(header[16:20]) - int.from_bytes(frame[8:12])) % 2**32
+            found = _STAMP.search(frame, _FRAME_HEADER)
+            by_round.setdefault(age, []).extend(found.groups() if found else ())
+    return by_round[0] or by_round.get(1, [])[-2:] if 0 in by_round else None

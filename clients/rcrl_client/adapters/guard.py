@@ -25,7 +25,7 @@ class Guard:
         for outcome in outcomes:
             self._groups += 1
             self._tied = self._tied + 1 if isinstance(outcome, ContentRefused) or is_tied(outcome) else 0
-            if isinstance(outcome, ContentRefused) and outcome.message.startswith("prompt"):
+            if isinstance(outcome, ContentRefused) and _is_the_prompts(outcome):
                 self._refused += 1
                 refusal = outcome
         # One refusal early on says nothing about their share.
@@ -46,3 +46,7 @@ def _cause(last: Result | ContentRefused) -> str:
     if len(last.empty) == len(last.rewards):
         return "every rollout is empty: its reasoning never closes within the length limit, or `reasoning` is wrong"
     return "the rollouts are identical, or the judge cannot tell them apart"
+
+
+def _is_the_prompts(refusal: ContentRefused) -> bool:
+    return refusal.code == "rollout_too_long" and refusal.message.startswith("prompt")
