@@ -102,8 +102,9 @@ async def _measure(settings: Settings, pairs: Sequence["Pair"], limit: int | Non
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from ..engines.server import all_or_none
+    from ..engines.asking import all_or_none
     from ..judge import audit
+    from ..judge.base import NoVerdict
     from ..judge.loading import open_judge
 
     # The service settles these without the judge.
@@ -111,26 +112,36 @@ async def _measure(settings: Settings, pairs: Sequence["Pair"], limit: int | Non
     contrasts, slots = audit.contrasts()[:limit], asyncio.Semaphore(_PAIRS_AT_ONCE)
     progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
     bar = progress.add_task("Judging", total=len(judged) + len(contrasts))
+    unjudged: list[object] = []
 
-    async def counted(attempt: Callable[["Judge", Any], Awaitable[T]], judge: "Judge", item: object) -> T:
-        async with slots:
-            result = await attempt(judge, item)
-        progress.advance(bar)
-        return result
+    async def counted(attempt: Callable[["Judge", Any], Awaitable[T]], judge: "Judge", item: object) -> T | None:
+        try:
+            async with slots:
+                return await attempt(judge, item)
+        except NoVerdict:
+            unjudged.append(item)
+            return None
+        finally:
+            progress.advance(bar)
 
     async with open_judge(settings) as judge:
         with progress:
             tried = await all_or_none(counted(audit.try_pair, judge, pair) for pair in judged)
             if not (trials := [trial for trial in tried if trial]):
-                raise StartupError("no pair can be judged: each is too long, or has an empty or a repeated completion")
-            followed = await all_or_none(counted(audit.try_contrast, judge, contrast) for contrast in contrasts)
+                raise StartupError(
+                    "no pair can be judged: each is too long, gets no verdict, or has an empty or a repeated completion"
+                )
+            skipped = {"empty_or_identical": len(pairs) - len(judged), "too_long": tried.count(None) - len(unjudged)}
+            skipped |= {"no_verdict": len(unjudged)} if unjudged else {}
+            changes = await all_or_none(counted(audit.try_contrast, judge, contrast) for contrast in contrasts)
+    followed = [change for change in changes if change is not None]
     subsets = sorted({trial.pair.subset for trial in trials if trial.pair.subset})
     return {
         "model": judge.model,
         "engine": judge.engine,
         **asdict(judge.build),
         "pairs": len(trials),
-        "skipped": {"empty_or_identical": len(pairs) - len(judged), "too_long": len(judged) - len(trials)},
+        "skipped": skipped,
         **{name: _share(values) for name, values in audit.outcomes(trials, followed).items()},
         **{name: {"value": value} for name, value in audit.means(trials).items()},
         "accuracy_by_subset": {

@@ -12,7 +12,7 @@ from rcrl_client.schemas import CriterionRewards, Diagnostics, Group, Result, Ru
 
 from ..curriculum.step_criteria import StepCriteria
 from ..curriculum.weights import ActiveCriterion, wordings
-from ..judge.base import Floats, Judge, TooLong
+from ..judge.base import Floats, Judge, NoVerdict, TooLong
 from ..judge.rollout import Rollout, Task
 from ..judge.transcript import readable
 from .correlation import correlation
@@ -47,7 +47,7 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
     scores, unfinished = group.scores or {}, sorted(set(group.unfinished or ()))
     require_scores(scores, criteria.ever_used)
     task, rollouts = read_group(group, options.reasoning)
-    seed = digest(task.text, sorted({rollout.text for rollout in rollouts} - {""}), criteria.step)
+    seed = seed_of(task, rollouts, criteria.step)
     active = criteria.active(seed)
     asked = [criterion for criterion in active if not criterion.score]
 
@@ -80,6 +80,8 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
                 wins = await both_orders(size, pairs, verdicts.compare, hard=hard)
                 rewards = entrants.compared(distinct.padded(wins))
             break
+        except NoVerdict as error:
+            raise error.naming(distinct.positions(error.rollouts)) from None
         except TooLong as error:
             overflow = TooLong(str(error), error.rollouts)  # without the traceback, which holds copies of the text
         too_long |= await LengthCheck(judge, task, must_fit, paired).at_fault(distinct.shown, overflow)
@@ -109,3 +111,8 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
     )
     judged = rewards.by_criterion[[not criterion.score for criterion in active]]
     return ScoredGroup(result, task, rollouts, active, rewards, judged[:, distinct.first_positions()])
+
+
+def seed_of(task: Task, rollouts: Sequence[Rollout], step: int) -> str:
+    """Of each random choice about a group. The order of its rollouts does not matter."""
+    return digest(task.text, sorted({rollout.text for rollout in rollouts} - {""}), step)
