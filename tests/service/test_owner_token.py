@@ -48,7 +48,7 @@ async def test_no_route_shows_a_stranger_stored_text_or_lets_one_change_a_run(ap
     views = "/runs", "/runs/r/history", "/runs/r/groups/0"
     before = [await api.read(path) for path in views]
     bodies = [{"step": 0}, {"step": 1}, {"action": "hold"}, {"keep_rollouts": False}, {"rubric": ["is long"]}, {}]
-    bodies += [{"step": 0, "overwrite": True}]
+    bodies += [{"trainer": "t"} | more for more in ({"overwrite": True}, {"step": 1}, {"settings": {"mode": "swiss"}})]
     for path, methods in (await api.read("/openapi.json"))["paths"].items():
         for method, name, body in ((m, n, b) for m in methods for n in ("r", "unused") for b in bodies):
             reply = await stranger.request(method, path.format(run=name, number=0), json=body)
