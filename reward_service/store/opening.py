@@ -26,4 +26,6 @@ async def open_backend(
         raise StartupError(f"there is no store at {location}; see --store")
     else:
         async with aclosing(SqliteBackend(Path(location).expanduser())) as sqlite:
+            if create:  # An earlier process may have ended between a deletion and its scrub.
+                await sqlite.scrub()
             yield sqlite

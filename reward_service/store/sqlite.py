@@ -20,6 +20,7 @@ T = TypeVar("T")
 _ROW = "run = ? AND tbl = ? AND key = ?"
 _MEASUREMENTS, _PING = ("", "measurements"), ("", "ping", "")  # no run has an empty name
 CHECK_SECONDS = 0.05
+_LOG_BYTES, _WRITE_BYTES = 4 * 2**20, 24_576  # A write logs some whole pages beside its rows.
 _PING_BYTES = 16_384  # A disk with room for less cannot take a group.
 
 
@@ -32,6 +33,7 @@ class SqliteBackend:
         except (OSError, sqlite3.Error) as error:
             raise StartupError(f"cannot open the store {path}: {error}") from None
         self._check_at = 0.0
+        self._logged = 0  # about how many bytes the log holds
         # One thread owns the connection, so that a slow disk never stalls the health checks.
         self._thread = ThreadPoolExecutor(1, "sqlite")
 
@@ -96,6 +98,10 @@ class SqliteBackend:
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
+        if self._logged >= _LOG_BYTES:  # We start the log again, not SQLite, so that its first write has a stamp.
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+            self._logged = self._check_at = 0
+        self._logged += _WRITE_BYTES
         # These two checks would add 6% to a group's time, so a burst of writes shares them.
         if checked := time.monotonic() >= self._check_at:
             self._require_the_file()
@@ -119,6 +125,7 @@ class SqliteBackend:
         return found[0] if found else None
 
     def _put(self, row: tuple[str, str, str], value: str | None) -> None:
+        self._logged += len(value or "")
         if value is None:
             self._db.execute(f"DELETE FROM rows WHERE {_ROW}", row)
         elif not self._db.execute(f"UPDATE rows SET value = ? WHERE {_ROW}", (value, *row)).rowcount:

@@ -50,11 +50,11 @@ def connect(path: Path) -> sqlite3.Connection:
         with suppress(OSError):
             os.chmod(file, file.stat().st_mode & 0o700)
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
+    db.execute("PRAGMA wal_autocheckpoint = 10000").fetchone()  # Only a backstop: the backend does it sooner.
     if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'stamp'").fetchone():
         with db:
             db.execute("BEGIN IMMEDIATE")
             start_stamping(db)
-    empty_log(db)  # An earlier process may have ended between a deletion and this.
     return db
 
 

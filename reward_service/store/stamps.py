@@ -44,16 +44,13 @@ def _differ(path: Path) -> bool:
 
 
 def _logged_stamps(log: Path) -> list[bytes] | None:
-    """Those that the log's own file may have. None if the log has nothing to replay.
-
-    A log is reused from its start, in rounds that its header counts. One with no stamp yet goes on from the last round.
-    """
-    by_round: dict[int, list[bytes]] = {}
+    """None if it has nothing to replay. A log is reused from its start, so only frames with the header's salt count."""
+    stamps: list[bytes] | None = None
     with suppress(FileNotFoundError), log.open("rb") as file:
         header = file.read(_LOG_HEADER)
         size = _FRAME_HEADER + min(int.from_bytes(header[8:12]), 2**16)
-        while len(frame := file.read(size)) == size:
-            age = (int.from_bytes(header[16:20]) - int.from_bytes(frame[8:12])) % 2**32
-            found = _STAMP.search(frame, _FRAME_HEADER)
-            by_round.setdefault(age, []).extend(found.groups() if found else ())
-    return by_round[0] or by_round.get(1, [])[-2:] if 0 in by_round else None
+        while len(frame := file.read(size)) == size and frame[8:16] == header[16:24]:
+            stamps = stamps or []
+            if found := _STAMP.search(frame, _FRAME_HEADER):
+                stamps += found.groups()
+    return stamps

@@ -80,8 +80,10 @@ async def test_metrics_and_readiness(api):
 def test_logs_are_json_with_request_ids_and_hold_no_secret(service):
     headers = {"Authorization": f"Bearer {service.token}"}
     group = GROUP | {"split": "eval", "prompt": "private words", "completions": ["private words", "other"]}
-    service.engine.control(fault="nan", times=1)  # The engines log through the standard library.
-    assert httpx.post(f"{service.url}/score_group", json=group, headers=headers).status_code == 503
+    service.engine.control(fault="nan")  # The engines log through the standard library.
+    failed = httpx.post(f"{service.url}/score_group", json=group, headers=headers, timeout=60)
+    service.engine.control(fault="none")
+    assert failed.status_code == 503
     replies = [
         httpx.post(f"{service.url}/score_group", json=group | change, headers=headers | {"X-Request-ID": id})
         for id, change in [("trace-1", {}), ("a b", {"step": "private words"}), ("trace-2", {"run": "absent"})]

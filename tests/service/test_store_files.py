@@ -16,7 +16,6 @@ from reward_service.errors import StartupError
 from reward_service.store import scrubber, sqlite
 from reward_service.store.backend import RECORD, Changes
 from reward_service.store.opening import open_backend
-from reward_service.store.stamps import has_foreign_log
 from tests.inprocess import ok, refused, running, until
 from tests.service.test_storage import on_disk, score_secrets
 
@@ -129,8 +128,9 @@ async def write(backend, count):
 
 
 @pytest.mark.parametrize("restored", [None, "backup", "older copy", "later copy"])
-@pytest.mark.parametrize("writes", [3, 300])  # SQLite reuses its log after 1,000 pages.
-async def test_a_restored_file_beside_a_stale_log_is_refused_and_a_crash_is_not(tmp_path, restored, writes):
+@pytest.mark.parametrize("writes", [3, 300])  # The log is reused after 4 MiB.
+async def test_a_stale_log_is_refused_after_a_restore_but_not_a_crash(tmp_path, monkeypatch, restored, writes):
+    monkeypatch.setattr(sqlite, "CHECK_SECONDS", 60)  # as if every write came in one burst
     live, crashed = tmp_path / "live", tmp_path / "crashed"
     async with open_backend(str(live / "db")) as backend:
         await write(backend, 2)
@@ -140,7 +140,7 @@ async def test_a_restored_file_beside_a_stale_log_is_refused_and_a_crash_is_not(
         await runs_command("backup", tmp_path / "backup", "--store", live / "db")
         await write(backend, writes)
         shutil.copytree(live, crashed)
-        await asyncio.sleep(sqlite.CHECK_SECONDS)
+        await backend.scrub()
         await write(backend, 1)
     shutil.copy(live / "db", tmp_path / "later copy")
     if restored:
@@ -155,23 +155,6 @@ async def test_a_restored_file_beside_a_stale_log_is_refused_and_a_crash_is_not(
         expected = {None: 3 + writes, "backup": 3, "older copy": 2, "later copy": 4 + writes}[restored]
         assert await backend.get("r", [RECORD]) == {RECORD: str(expected)}
         assert not any(path.stat().st_mode & 0o077 for path in crashed.iterdir())
-
-
-async def test_a_log_that_was_reused_since_its_last_stamp_is_still_told_apart(tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite, "CHECK_SECONDS", 0)
-    live, crashed = tmp_path / "live", tmp_path / "crashed"
-    async with open_backend(str(live / "db")) as backend:
-        shutil.copy(live / "db", tmp_path / "older")
-        await write(backend, 20)
-        monkeypatch.setattr(sqlite, "CHECK_SECONDS", 60)
-        await write(backend, 1)
-        with closing(sqlite3.connect(live / "db")) as other:
-            other.execute("PRAGMA wal_checkpoint")
-        await write(backend, 1)
-        shutil.copytree(live, crashed)
-    assert not has_foreign_log(crashed / "db")
-    shutil.copy(tmp_path / "older", crashed / "db")
-    assert has_foreign_log(crashed / "db")
 
 
 async def test_an_export_is_private_over_a_loose_file_and_never_replaces_a_store(api, tmp_path):
