@@ -137,6 +137,7 @@ async def test_a_stale_log_is_refused_after_a_restore_but_not_a_crash(tmp_path, 
     shutil.copy(live / "db", tmp_path / "older copy")
     async with open_backend(str(live / "db")) as backend:
         await write(backend, 1)
+        await backend.scrub()  # Otherwise the older copy would be the very file that the log goes on from.
         await runs_command("backup", tmp_path / "backup", "--store", live / "db")
         await write(backend, writes)
         shutil.copytree(live, crashed)
