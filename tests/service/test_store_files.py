@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from reward_service.cli.main import app
 from reward_service.errors import StartupError
-from reward_service.store import scrubber
+from reward_service.store import scrubber, sqlite
 from reward_service.store.backend import RECORD, Changes
 from reward_service.store.opening import open_backend
 from tests.inprocess import ok, refused, running, until
@@ -128,17 +128,20 @@ async def write(backend, count):
 
 
 @pytest.mark.parametrize("restored", [None, "backup", "older copy", "later copy"])
-@pytest.mark.parametrize("writes", [3, 300])  # SQLite reuses its log after 1,000 pages.
-async def test_a_restored_file_beside_a_stale_log_is_refused_and_a_crash_is_not(tmp_path, restored, writes):
+@pytest.mark.parametrize("writes", [3, 300])  # The log is reused after 4 MiB.
+async def test_a_stale_log_is_refused_after_a_restore_but_not_a_crash(tmp_path, monkeypatch, restored, writes):
+    monkeypatch.setattr(sqlite, "CHECK_SECONDS", 60)  # as if every write came in one burst
     live, crashed = tmp_path / "live", tmp_path / "crashed"
     async with open_backend(str(live / "db")) as backend:
         await write(backend, 2)
     shutil.copy(live / "db", tmp_path / "older copy")
     async with open_backend(str(live / "db")) as backend:
         await write(backend, 1)
+        await backend.scrub()  # Otherwise the older copy would be the very file that the log goes on from.
         await runs_command("backup", tmp_path / "backup", "--store", live / "db")
         await write(backend, writes)
         shutil.copytree(live, crashed)
+        await backend.scrub()
         await write(backend, 1)
     shutil.copy(live / "db", tmp_path / "later copy")
     if restored:

@@ -41,7 +41,7 @@ class Guard:
         for outcome in outcomes:
             self._groups += 1
             self._tied = self._tied + 1 if isinstance(outcome, ContentRefused) or is_tied(outcome) else 0
-            if isinstance(outcome, ContentRefused) and outcome.message.startswith("prompt"):
+            if isinstance(outcome, ContentRefused) and _is_the_prompts(outcome):
                 self._refused += 1
                 refusal = outcome
         # One refusal early on says nothing about their share.
@@ -63,3 +63,7 @@ def _cause(last: Result | ContentRefused, divides: bool) -> str:
         return "every rollout is empty: its reasoning never closes within the length limit, or `reasoning` is wrong"
     margin = f" by more than {ROUNDING_NOISE}, as it must while the trainer divides by the deviation" if divides else ""
     return f"the rollouts are identical, or the judge cannot tell them apart{margin}"
+
+
+def _is_the_prompts(refusal: ContentRefused) -> bool:
+    return refusal.code == "rollout_too_long" and refusal.message.startswith("prompt")
