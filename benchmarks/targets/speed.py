@@ -47,13 +47,13 @@ async def measure(builds, ways, options):
             return await seconds(judge, group, views) | {"dtype": rig.dtype}
 
     yield "vllm", await on_vllm(builds.model)
+    if options.vllm_int8:
+        with TemporaryDirectory() as folder:
+            w8a8.write(builds.model, folder)
+            yield "vllm_int8", await on_vllm(folder)
     for name, (depth, int8) in ways.items():
         async with aclosing(BatchedEngine(await builds.engine(depth, int8), timeout=600)) as engine:
             judge = TokenJudge(builds.model, "local", builds.tokenizer, engine)
             await _warm(judge, group)
             yield name, await seconds(judge, group, views)
         del judge, engine  # or the next model would load beside this one
-    if options.vllm_int8:
-        with TemporaryDirectory() as folder:
-            w8a8.write(builds.model, folder)
-            yield "vllm_int8", await on_vllm(folder)

@@ -21,8 +21,10 @@ def test_rewards_hold_under_permutation_and_beside_other_requests(real_service, 
     assert 0 < alone.usage.computed_tokens < alone.usage.prompt_tokens
 
 
-def test_a_pair_beyond_the_context_is_refused(real_service):
+def test_a_rollout_beyond_the_context_loses_and_a_group_of_such_is_refused(real_service):
     with real_service.client() as client:
         context = client.judge().context_length
+        result = client.score_group("Tell a story.", ["Short.", "word " * context], 0)
+        assert (result.rewards, result.too_long) == ([1, 0], [1])
         with pytest.raises(ContentRefused, match=rf"completions\[1\].*{context}"):
-            client.score_group("Tell a story.", ["Short.", "word " * context], 0)
+            client.score_group("Tell a story.", ["tale " * context, "word " * context], 0)
