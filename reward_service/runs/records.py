@@ -110,7 +110,7 @@ class ReplyRecord(BaseModel):
     @property
     def owes_progress(self) -> bool:
         """Whether its reply has rewards, and a comparison with the start that may work if it is tried again."""
-        return bool(self.reply and self.reply.progress and self.reply.progress.left_out == "judge_failed")
+        return bool(self.reply and self.reply.progress and self.reply.progress.left_out in ("judge_failed", "refused"))
 
 
 class RunTransaction(Transaction):

@@ -51,6 +51,7 @@ def test_each_evaluation_set_logs_its_own_win_rate(client, name, tmp_path, say):
     assert [logged(history, f"eval_{each}_rcrl/probes") for each in sets] == [[1], [2]]
 
     trainer.predict(dataset("fox"))
+    assert trainer.evaluate("down")["eval_rcrl/win_rate"] == 0  # It is the same set, so it gets no second curve.
     new = trainer.evaluate(dataset("cat"))
     assert ("eval_rcrl/win_rate" in new, new["eval_rcrl/probes_left_out"]) == (False, 1)
     points = client.history(name).progress

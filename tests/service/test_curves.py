@@ -5,6 +5,7 @@ from statistics import fmean
 
 import pytest
 
+from reward_service.errors import ServiceError
 from reward_service.judge.rollout import Rollout
 from reward_service.monitoring import kept
 from reward_service.runs.pacing import like_with_like
@@ -52,6 +53,19 @@ async def test_failed_probes_are_counted_and_a_retry_compares_again_alone(api, m
     assert again["progress"]["win_rate"] == (await probe(api, 5, group, "d"))["progress"]["win_rate"]
     [(prompts, left_out, fuller)] = await curve(api, "prompts", "left_out", "coverage")
     assert (prompts, left_out, fuller != partial) == (3, {"judge_failed": 1}, True)
+
+
+async def test_a_refused_comparison_is_tried_again_too(api, monkeypatch):
+    async def refuse(*_, **__):
+        raise ServiceError("judge_refused", "no verdict")
+
+    await api.put_run()
+    await probe(api, 0, ["good"])
+    with monkeypatch.context() as patch:
+        patch.setattr(Versus, "win_rates", refuse)
+        assert (await probe(api, 5, ["good"]))["progress"]["left_out"] == "refused"
+    assert (await probe(api, 5, ["good"]))["progress"]["win_rate"] == 0.5
+    assert await curve(api, "prompts", "left_out") == [(1, {})]
 
 
 @pytest.mark.parametrize(("limit", "value"), [("REFERENCE_PROMPTS", 2), ("REFERENCE_CHARS", 8)])

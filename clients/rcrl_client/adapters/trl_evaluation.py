@@ -46,8 +46,9 @@ def _probe_set(prefix: str, dataset: Any, own: Any) -> str | None:
     """A set is named as its logs are. One that comes with no name and is not the trainer's is named by its prompts."""
     if prefix != "eval":
         return prefix.removeprefix("eval_")
-    if dataset is own or (own is not None and not isinstance(own, dict) and _prompts(dataset) == _prompts(own)):
-        return None
+    for name, each in own.items() if isinstance(own, dict) else [(None, own)]:
+        if each is dataset or (each is not None and _prompts(each) == _prompts(dataset)):
+            return None if name is None else str(name)
     return f"prompts-{_prompts(dataset)[:8]}"
 
 
