@@ -5,7 +5,7 @@ from collections import deque
 
 _ENGAGE = 4  # refusals in a second; fewer cost less than a pace would
 _MEMORY = 8  # seconds that the best rate is trusted, and between two tries at a higher one
-_GAIN, _BOLD_GAIN = 1.25, 2.0
+_LEAST_STEP, _STEP, _BOLD_STEP = 0.03, 0.25, 1.0  # how much more a try sends
 _CALM = 3.0  # seconds without a refusal, after which a try is bold
 _LEAST_RATE = 1.0
 _CATCH_UP = 0.05  # seconds; timers fire late
@@ -20,7 +20,7 @@ class Pace:
         self._next = self._second_ends = self._refused_at = self._lifts_at = -math.inf
         self._sent = self._refused = self._seconds = 0
         self._accepted: deque[float] = deque(maxlen=_MEMORY)
-        self._gain = 1.0
+        self._gain, self._step = 1.0, _STEP
 
     def delay(self, now: float) -> float:
         """How long to wait before asking again. 0 means that a request may go now, and counts it."""
@@ -38,6 +38,12 @@ class Pace:
     def refused(self, now: float, wait: float) -> None:
         self._refused += 1
         self._refused_at, self._lifts_at = now, now + wait
+        # A limit that allows no burst refuses every other request once it is passed, so such a try ends at once.
+        if self._gain > 1 and self._refused >= max(min(_ENGAGE, self.rate / 4), self._sent / 3):
+            self.rate, self._gain = max(self.rate / self._gain, _LEAST_RATE), 1.0
+            self._sent = self._refused = 0
+            self._seconds = -1 if self._step > _LEAST_STEP else 0
+            self._step = max(self._step / 2, _LEAST_STEP)
 
     def _adapt(self, now: float) -> None:
         seconds = min(now - self._second_ends, 1 / self.rate) + 1
@@ -60,7 +66,9 @@ class Pace:
 
     def _choose_gain(self, now: float, accepted: float) -> None:
         self._seconds += 1
-        if accepted > 1.1 * max(self._accepted, default=0):
-            self._gain = _GAIN if now - self._refused_at < _CALM else _BOLD_GAIN
+        if accepted > (1 + 0.4 * self._step) * max(self._accepted, default=0):
+            calm = now - self._refused_at >= _CALM
+            self._gain = 1 + (_BOLD_STEP if calm and self._step == _STEP else self._step)
+            self._step = min(self._step * (1 + calm), _STEP)
         else:
-            self._gain = 1.0 if self._seconds % _MEMORY else _GAIN
+            self._gain = 1.0 if self._seconds % _MEMORY else 1 + self._step

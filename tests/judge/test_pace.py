@@ -32,6 +32,19 @@ def test_it_reaches_90_percent_of_a_limit_and_most_requests_are_taken(kind, rate
     assert refused <= 2 * 64 + 0.25 * len(accepted)
 
 
+@pytest.mark.parametrize("rate", [10, 20, 37, 50, 70])
+def test_it_reaches_90_percent_of_a_limit_that_allows_no_burst(rate):
+    last = -1.0
+
+    def allows(now):
+        nonlocal last
+        if taken := now - last >= 1 / rate:
+            last = now
+        return taken
+
+    assert len(simulate(allows)[0]) >= 0.9 * 60 * rate
+
+
 def test_it_follows_a_limit_down_and_up_again():
     high, low = Limiter(100, "window"), Limiter(10, "window")
     accepted, refused = simulate(lambda now: (low if 20 < now < 40 else high).allows(now), seconds=90)
