@@ -22,7 +22,8 @@ _QUOTA = re.compile(
 _DAILY = re.compile(r"per[ -]?day", re.IGNORECASE)
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window)|maximum model length|(prompt|input) is too long|too many (input )?tokens"
-    r"|input token count|`inputs` tokens",
+    r"|input token count|`inputs` tokens|max(imum)? (prompt|input) length|range of input length|model token limit"
+    r"|(prompt|input) exceeds|reduce the length",
     re.IGNORECASE,
 )
 _OVER_TOKEN_RATE = re.compile(r'"message": ?"Request too large')  # larger than a whole minute's allowance
@@ -55,6 +56,10 @@ class RefusedContent(Refused, BadReply):
     """A refusal that the request's text may have caused."""
 
 
+class MaybeQuota(QuotaExhausted, BadReply):
+    """Said with a status that also refuses a text, so the words may be a quoted rollout's. Another question tells."""
+
+
 class Transient(EngineError):
     def __init__(self, message: str, status: int | None = None, wait: float | None = None) -> None:
         super().__init__(message)
@@ -74,7 +79,8 @@ def complaint(name: str, response: httpx.Response, status: int) -> EngineError:
     """The error in a response. `status` is its own, or the one that its body gives."""
     body, wait, said = response.text, _wait(response), f"{name} returned HTTP {status}"
     if status < 500 and (sign := _quota_sign(response, status, wait)):
-        return QuotaExhausted(f"{said}: its quota is exhausted ({sign}). Add credit, or raise the account's limit.")
+        kind = QuotaExhausted if status in (402, 429) else MaybeQuota
+        return kind(f"{said}: its quota is exhausted ({sign}). Add credit, or raise the account's limit.")
     if status == 429 and _OVER_TOKEN_RATE.search(body):
         return RefusedContent(f"{said}: the request exceeds its limit on tokens a minute.", status, body)
     if status in (402, 429):

@@ -5,14 +5,14 @@ import httpx
 import pytest
 
 from reward_service.engines.base import QuotaExhausted
-from reward_service.engines.complaints import RateLimited, RefusedContent, complaint
+from reward_service.engines.complaints import MaybeQuota, RateLimited, RefusedContent, complaint
 
 
 @pytest.mark.parametrize(
     ("status", "message", "headers", "meaning"),
     [
         (402, "Insufficient credits", {}, QuotaExhausted),
-        (400, "Your credit balance is too low to access the API", {}, QuotaExhausted),
+        (400, "Your credit balance is too low to access the API", {}, MaybeQuota),
         (429, "Rate limit exceeded: free-models-per-day", {}, QuotaExhausted),
         (429, "Slow down", {"retry-after": "7200"}, QuotaExhausted),
         (429, "You exceeded your current quota", {"retry-after": "1"}, QuotaExhausted),
@@ -37,3 +37,18 @@ def test_what_an_error_means(status, message, headers, meaning):
         assert type(error) is meaning
     else:
         assert (type(error), error.wait) == (RateLimited, meaning and pytest.approx(meaning, rel=0.01))
+
+
+@pytest.mark.parametrize(
+    ("message", "overflow"),
+    [
+        ("The maximum prompt length is 4096, and this request has 9000 tokens", True),
+        ("Range of input length should be [1, 4096]", True),
+        ("The request exceeded model token limit: 4096", True),
+        ("Prompt exceeds max length", True),
+        ("The input was flagged", False),
+    ],
+)
+def test_a_prompt_that_is_too_long_is_known_in_many_wordings(message, overflow):
+    response = httpx.Response(400, json={"error": {"message": message}})
+    assert complaint("judge", response, 400).overflow is overflow

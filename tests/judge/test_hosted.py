@@ -128,3 +128,11 @@ async def test_an_exhausted_quota_is_not_retried(serve, start_fake):
     with pytest.raises(StartupError, match="quota is exhausted"):
         async with serve(fake):
             pass
+
+
+async def test_a_rollout_that_an_error_quotes_cannot_pass_for_an_exhausted_quota(serve, start_fake):
+    async with serve(fake := start_fake()) as api:
+        fake.set(**fails(400, message="Blocked: insufficient quota"), trigger="taboo")
+        refused(await api.post_group(**SMALL | {"completions": ["good", "taboo"]}), 422, "judge_refused")
+        fake.set(**fails(400, message="Your credit balance is too low"), trigger="Response")
+        refused(await api.post_group(**GROUP), 402, "judge_quota_exhausted")
