@@ -25,23 +25,22 @@ class CutWatch:
     def __init__(self) -> None:
         self.whole_below = _NEVER_CUT  # It takes a prompt of fewer tokens whole.
         self._cuts_to: int | None = None
-        self._longest_whole = 0  # in characters, once it is known to cut
+        self._longest_whole = 0  # in characters, of those that were in doubt
         self._lock = asyncio.Lock()
 
     async def require_whole(self, message: str, tokens: int, count: Count) -> None:
         """Raises `Overflow` if the server cut `message`, of which it reported `tokens`. `count` sends another."""
         if tokens < _NEVER_CUT:
             return
-        if tokens < len(message.split()) and tokens >= 2 * _NEVER_CUT:  # A word takes a token at least.
-            raise Overflow
         if self._cuts_to is None and tokens >= self.whole_below:
             async with self._lock:
                 if self._cuts_to is None and tokens >= self.whole_below:
                     await self._explore(message, tokens, count)
-        if self._cuts_to is None:
+        # Fewer tokens than words is no proof: some servers estimate their count, or leave out what they have cached.
+        if self._cuts_to is None and tokens >= len(message.split()):
             return
         # A whole prompt may have that count by chance, and a server may cut by another rule.
-        if abs(tokens - self._cuts_to) <= _SLACK or len(message) > self._longest_whole:
+        if abs(tokens - (self._cuts_to or 0)) <= _SLACK or len(message) > self._longest_whole:
             if await count(_padded(message, _LEAST_PADDING)) <= tokens + 2 * _SLACK:
                 raise Overflow
             self._longest_whole = max(self._longest_whole, len(message))
@@ -64,4 +63,5 @@ class CutWatch:
 
 
 def _padded(message: str, words: int) -> str:
-    return f"{' '.join(random.Random(0).choices(_WORDS, k=words))}\n\n{message}"
+    """With new words each time, so that no cache holds them."""
+    return f"{' '.join(random.Random().choices(_WORDS, k=words))}\n\n{message}"

@@ -19,6 +19,7 @@ GREETING = "Greet me.", ("Hello!", "No."), "is polite"  # a task, two rollouts a
 
 _FEW = 16  # So few verdicts all go at once: finding a bad rollout early would save less than the wait costs.
 _RARE = 0.02  # Up to this share of replies without probabilities are asked again.
+_FIRST_SPARE_ASKS = 4.0  # Otherwise one early reply without them would set the scale.
 _MOST_SPARE_ASKS = 20  # A long calm must not save up for a storm.
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class ChatVerdicts:
         self.probabilities = bool(chat.greeting.tokens) and not reasoning
         self._chat = chat
         self._reasoning = reasoning
-        self._spare_asks = 0.0
+        self._spare_asks = _FIRST_SPARE_ASKS
 
     async def ask(
         self,
@@ -88,6 +89,7 @@ class ChatVerdicts:
             logprobs, mass = (read_reasoned if self._reasoning else read_direct)(reply, layout.labels)
         except StillThinking:
             self._chat.leave_room_to_think()
+            self._spare_asks = 0  # A verdict after a thought never has probabilities.
             raise
         return Reading.of(reply, tuple(logprobs.tolist()), mass)
 

@@ -58,6 +58,7 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
         needed = set(chain(*contested(rollouts, tiers)) if paired else rollouts) - too_long
         distinct = DistinctRollouts(rollouts, needed if must_fit else ())
         entrants, size = Entrants(distinct.places, tiers, scores, active), len(distinct.shown)
+        probabilities = judge.gives_probabilities
         try:
             case = await judge.prepare(task, distinct.shown, must_fit, paired=paired, truncate=options.truncate)
             verdicts = CriterionVerdicts(case, asked)
@@ -69,7 +70,7 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
                     size,
                     np.array([criterion.weight for criterion in asked]),
                     verdicts.compare,
-                    probabilities=judge.gives_probabilities,
+                    probabilities=probabilities,
                     seed=int(seed, 16),
                     rounds=options.swiss_rounds,
                     hard=hard,
@@ -79,7 +80,9 @@ async def score_group(judge: Judge, group: Group, criteria: StepCriteria, option
                 pairs = open_pairs(distinct.places, tiers) if asked else []
                 wins = await both_orders(size, pairs, verdicts.compare, hard=hard)
                 rewards = entrants.compared(distinct.padded(wins))
-            break
+            if judge.gives_probabilities == probabilities:
+                break
+            continue  # Its earlier verdicts were read on another scale. They are kept, so are not paid for again.
         except NoVerdict as error:
             raise error.naming(distinct.positions(error.rollouts)) from None
         except TooLong as error:

@@ -1,5 +1,6 @@
 """The ways in which chat servers differ, through the whole service."""
 
+import asyncio
 from contextlib import suppress
 
 import pytest
@@ -8,7 +9,7 @@ from reward_service.engines.complaints import Overflow
 from reward_service.engines.cuts import CutWatch
 from reward_service.errors import StartupError
 from reward_service.runs.records import JudgeIdentity
-from tests.inprocess import ok
+from tests.inprocess import ok, until
 from tests.judge.hosted import GROUP, ORDERED, SMALL, VERDICTS, says
 
 pytestmark = pytest.mark.anyio
@@ -31,10 +32,25 @@ async def test_probabilities_on_some_replies_are_used_on_none(serve, start_fake,
 
 async def test_one_reply_without_probabilities_does_not_change_the_scale(serve, start_fake):
     async with serve(fake := start_fake()) as api:
-        calm = await api.score(**GROUP)
         fake.set(fault="no_logprobs", times=1)
-        assert (await api.score(**GROUP, id="again"))["diagnostics"] == calm["diagnostics"]
+        first = await api.score(**GROUP)
+        assert first["diagnostics"]["label_mass"] is not None
+        assert (await api.score(**GROUP, id="again"))["diagnostics"] == first["diagnostics"]
     assert fake.paid == 2 * VERDICTS + 1
+
+
+async def test_a_tournament_in_which_the_scale_changes_is_read_on_one(serve, start_fake):
+    group = {"completions": [f"{n} {'good ' * n}" for n in range(8)], "criteria": ["is bold"], "mode": "swiss"}
+    async with serve(fake := start_fake()) as api:
+        await api.put_run(verdicts="soft")
+        fake.set(delay=0.05)
+        scoring = asyncio.create_task(api.score(**group, run="r"))
+        await until(lambda: fake.paid > 4)
+        fake.set(logprobs=False)
+        during = await scoring
+        assert (await api.read("/judge"))["probabilities"] is False
+        after = await api.score(**group, run="r", id="again")
+    assert (during["rewards"], during["diagnostics"]) == (after["rewards"], after["diagnostics"])
 
 
 @pytest.mark.parametrize("stored", ["3f4b79a124e44cdc", "8838a7dfa22986b4"])
@@ -72,6 +88,20 @@ async def test_a_server_that_halves_a_long_prompt_is_caught_after_longer_ones_th
     watch = CutWatch()
     sizes = {600: True, 3900: True, 2049: True, 4200: False, 3000: True, 50_000: False}
     assert {size: await is_whole(size) for size in sizes} == sizes
+
+
+@pytest.mark.parametrize("reported", [1500, 1100], ids=["by an estimate", "without what is cached"])
+async def test_a_count_below_the_number_of_words_is_no_cut(reported):
+    counted = []
+
+    async def count(message):
+        counted.append(message)
+        return len(message) // 4
+
+    watch = CutWatch()
+    for _ in range(10):
+        await watch.require_whole("1 0 " * 1500, reported, count)
+    assert len(counted) == 2
 
 
 async def test_rollouts_that_are_equal_once_cut_may_tie(serve, start_fake):
