@@ -167,3 +167,17 @@ def test_a_real_model():
     prompts = [(head, tuple(encode(f" Week {n} had"))) for n in range(10)]
     model = AutoModelForCausalLM.from_pretrained(SMALL_MODEL, dtype=torch.bfloat16)
     assert_as_close_as_transformers(engine, model, prompts, range(20, 2000))
+
+
+@pytest.mark.usefixtures("_fenced")
+@pytest.mark.parametrize("width", [64, 192, 11008])
+def test_rounding_to_int8_matches_torchs_and_keeps_a_fault(width):
+    x = torch.randn(5, width).bfloat16()
+    x[0], x[1, 7], x[2, 3], x[3, -1] = 0, 500, torch.nan, torch.inf
+    (integers, scales), (expected, expected_scales) = simd().quantise(x), TORCH.quantise(x.float())
+    sound = [0, 1, 4]
+    gaps = (integers[sound].int() - expected[sound].int()).abs()
+    assert gaps.max() <= 1
+    assert gaps.float().mean() < 0.01
+    torch.testing.assert_close(scales[sound].float(), expected_scales[sound], rtol=0.005, atol=0)
+    assert scales[2:4].isnan().all()

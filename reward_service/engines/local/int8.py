@@ -1,6 +1,7 @@
 """Linear layers in int8, by oneDNN. Weights have a scale for each output, and inputs one for each row."""
 
 import math
+from collections.abc import Callable
 from functools import cache, reduce
 
 import torch
@@ -9,7 +10,10 @@ from torch import Tensor, nn
 # A CPU without VNNI adds two products in 16 bits, and silently clips the sum if a weight uses all 8.
 LARGEST_WEIGHT, LARGEST_INPUT, INPUT_ZERO = 63, 127, 128
 MIXED = 64  # channels
+TINY = 1e-30  # stands for the largest number in a row of zeros
 PART = 2**20  # numbers that are rounded at once, so that their floats stay in cache
+
+Quantise = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 @cache
@@ -29,18 +33,19 @@ def _rounded(x: Tensor, largest: int) -> tuple[Tensor, Tensor]:
     count = max(1, PART // x.shape[1])
     for rows, out, scale in zip(x.split(count), integers.split(count), scales.split(count), strict=True):
         mixed = (rows.reshape(-1, size) @ _hadamard(size, x.dtype)).view(rows.shape).float()
-        scale[:] = torch.maximum(mixed.amax(1, keepdim=True), -mixed.amin(1, keepdim=True)).clamp_(min=1e-30) / largest
+        scale[:] = torch.maximum(mixed.amax(1, keepdim=True), -mixed.amin(1, keepdim=True)).clamp_(min=TINY) / largest
         out[:] = mixed.div_(scale).round_()
     return integers, scales / math.sqrt(size)
 
 
-def _quantised(x: Tensor) -> tuple[Tensor, Tensor]:
+def quantised(x: Tensor) -> tuple[Tensor, Tensor]:
     integers, scale = _rounded(x, LARGEST_INPUT)
     return integers.view(torch.uint8).add_(INPUT_ZERO), scale.to(x.dtype)
 
 
 class Int8Linear:
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, layer: nn.Linear, quantise: Quantise = quantised) -> None:
+        self.quantise = quantise
         parts = (_rounded(rows.float(), LARGEST_WEIGHT) for rows in layer.weight.split(128))
         weights, scales = zip(*parts, strict=True)
         self._weight = torch.ops.onednn.qlinear_prepack(torch.cat(weights), [512, layer.in_features])
@@ -49,7 +54,7 @@ class Int8Linear:
         self._bias = None if layer.bias is None else layer.bias.clone()
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.of(*_quantised(x))
+        return self.of(*self.quantise(x))
 
     def of(self, integers: Tensor, scale: Tensor) -> Tensor:
         product: Tensor = torch.ops.onednn.qlinear_pointwise(
@@ -72,9 +77,9 @@ class Int8Linear:
 
 
 class Int8Gated:
-    def __init__(self, gate: nn.Linear, up: nn.Linear) -> None:
-        self._gate, self._up = Int8Linear(gate), Int8Linear(up)
+    def __init__(self, gate: nn.Linear, up: nn.Linear, quantise: Quantise) -> None:
+        self._gate, self._up = Int8Linear(gate, quantise), Int8Linear(up)
 
     def __call__(self, x: Tensor) -> Tensor:
-        inputs = _quantised(x)
+        inputs = self._gate.quantise(x)
         return nn.functional.silu(self._gate.of(*inputs), inplace=True).mul_(self._up.of(*inputs))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from torch.nn import functional
 
 from reward_service.engines.local.attention import FusedAttention, Rule
 from reward_service.engines.local.batch import Block
-from reward_service.engines.local.int8 import Int8Gated, Int8Linear
+from reward_service.engines.local.int8 import MIXED, Int8Gated, Int8Linear, Quantise, quantised
 from reward_service.engines.local.linear import Gated, Linear, packable
 from reward_service.engines.local.tiled import TiledAttention
 
@@ -42,10 +43,12 @@ class Operations:
     gated: Callable[[nn.Linear, nn.Linear], Product] = Gated
     rms_norm: Callable[[Tensor, Tensor, float], Tensor] = rms_norm
     rotate: Rotate = rotate
+    quantise: Quantise = quantised
 
     def in_int8(self) -> "Operations":
         name, rate = f"{self.name} and int8", self.attention_rate / 2
-        return replace(self, name=name, attention_rate=rate, linear=Int8Linear, gated=Int8Gated)
+        linear, gated = partial(Int8Linear, quantise=self.quantise), partial(Int8Gated, quantise=self.quantise)
+        return replace(self, name=name, attention_rate=rate, linear=linear, gated=gated)
 
 
 TORCH = Operations("torch", FusedAttention)
@@ -77,6 +80,7 @@ def simd() -> Operations:
         gated=lambda gate, up: (linear.Gated if linear.fits(gate) else Gated)(gate, up),
         rms_norm=lambda x, *rest: (rms_norm if x.shape[-1] % LINE else rows.rms_norm)(x, *rest),
         rotate=lambda x, *rest: (rotate if x.shape[-1] % LINE else rows.rotate)(x, *rest),
+        quantise=lambda x: (quantised if x.shape[-1] % MIXED else rows.quantised)(x),
     )
 
 
@@ -86,5 +90,5 @@ def choose(device: torch.device, dtype: torch.dtype) -> Operations:
     ours = simd()
     if torch.cpu._is_amx_tile_supported():
         # AMX multiplies several times faster than AVX-512, and only oneDNN uses it.
-        return replace(ONEDNN, name="amx", rms_norm=ours.rms_norm, rotate=ours.rotate)
+        return replace(ONEDNN, name="amx", rms_norm=ours.rms_norm, rotate=ours.rotate, quantise=ours.quantise)
     return ours

@@ -22,8 +22,8 @@ class _BFloat(ir.Type):  # type: ignore[misc]
         return "bfloat"
 
 
-BF16, F32, I32, I64 = _BFloat(), ir.FloatType(), ir.IntType(32), ir.IntType(64)
-ELEMENTS = {torch.bfloat16: BF16, torch.float32: F32, torch.int32: I32, torch.int64: I64}
+BF16, F32, I8, I32, I64 = _BFloat(), ir.FloatType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
+ELEMENTS = {torch.bfloat16: BF16, torch.float32: F32, torch.uint8: I8, torch.int32: I32, torch.int64: I64}
 
 _builder: ContextVar[Any] = ContextVar("builder")
 code = _builder.get

@@ -1,10 +1,10 @@
 """Arithmetic on AVX-512 registers: 16 floats, or 16 pairs of bfloat16."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from reward_service.engines.local.simd.jit import BF16, F32, I32, Array, Cell, Value, code, intrinsic
+from reward_service.engines.local.simd.jit import BF16, F32, I8, I32, Array, Cell, Value, code, intrinsic
 
 WIDTH = 16
 LINE = 2 * WIDTH  # bfloat16 in a register, and in a cache line
@@ -69,11 +69,20 @@ def any_of(flags: Value) -> Value:
     return intrinsic(f"llvm.vector.reduce.or.v{flags.ir.type.count}i1", ir.IntType(1), flags.ir)
 
 
-def total(x: Value) -> Value:
+def swapped(x: Value, distance: int) -> Value:
+    return shuffled(x, x, [i ^ distance for i in range(WIDTH)])
+
+
+def total(x: Value, add: Callable[[Value, Value], Value] = Value.__add__) -> Value:
     """The sum of the lanes, in every lane."""
     for distance in (8, 4, 2, 1):
-        x += shuffled(x, x, [i ^ distance for i in range(WIDTH)])
+        x = add(x, swapped(x, distance))
     return x
+
+
+def as_bytes(x: Value) -> Value:
+    """Floats from 0 to 255, rounded down."""
+    return Value(code().trunc(code().fptosi(x.ir, INTS), ir.VectorType(I8, WIDTH)))
 
 
 def fma(a: Value, b: Value, c: Value) -> Value:
