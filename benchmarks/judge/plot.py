@@ -1,4 +1,4 @@
-"""The figure in docs/performance.md."""
+"""A figure of the benchmark's results."""
 
 from matplotlib.figure import Figure
 
