@@ -9,6 +9,7 @@ from reward_service.judge import calibration
 from reward_service.judge.config import JudgeConfig
 from reward_service.judge.loading import CPU_MODEL, open_builds
 from reward_service.judge.shelf import RECORDED, FolderShelf
+from reward_service.judge.thresholds import find_thresholds
 
 RECOMMENDED = [CPU_MODEL, "ibm-granite/granite-3.3-2b-instruct"]
 
@@ -29,7 +30,9 @@ async def measure(model, used):
     depth = await calibration.measure_depth(builds)
     layers, _ = await builds.limits()
     int8 = await calibration.passes(builds, depth, int8=True)
-    return {"revision": builds.revision, "layers": layers, "depth": depth, "int8": int8}
+    builds.shelves = [FolderShelf()]  # Only the guard's thresholds are shipped, and not the answers behind them.
+    guarded = [await find_thresholds(await builds.judge(depth, each), [used]) for each in sorted({False, int8})]
+    return {"revision": builds.revision, "layers": layers, "depth": depth, "int8": int8, "guarded": all(guarded)}
 
 
 def main():

@@ -7,11 +7,13 @@ import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 
 import structlog
 import uvicorn
 from fastapi import FastAPI
+
+from rcrl_client.digest import digest
 
 from .api.access import Access
 from .api.application import create_api
@@ -21,6 +23,7 @@ from .errors import StartupError
 from .judge.base import Judge
 from .judge.check import open_checked
 from .judge.loading import Host
+from .judge.questions import questions
 from .logs import configure_logs
 from .runs.records import JudgeIdentity
 from .runs.runs import Runs
@@ -46,7 +49,7 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
         service = RewardService(
             judge,
             progress_judge,
-            Runs(backend, JudgeIdentity(model=judge.model, layout=judge.layout, **asdict(judge.build))),
+            Runs(backend, _identity(judge)),
             max_queued=settings.max_queued_groups,
             grace=settings.disconnect_grace,
             servers=len(settings.engine_urls),
@@ -58,6 +61,7 @@ async def open_app(settings: Settings, judge: Judge | None = None) -> AsyncItera
             model=judge.model,
             engine=judge.engine,
             **asdict(judge.build),
+            guarded=judge.thresholds is not None,
             context_length=judge.context_length,
         )
         yield create_api(service, access)
@@ -80,6 +84,11 @@ async def serve(settings: Settings, judge: Judge | None = None) -> None:
                 with suppress(OSError):
                     print("Dashboard:", dashboard_link(app.state.access, on_terminal=os.isatty(1)), flush=True)
             await uvicorn.Server(config).serve([listener])
+
+
+def _identity(judge: Judge) -> JudgeIdentity:
+    guard = digest([astuple(question) for question in questions().values()]) if judge.thresholds else None
+    return JudgeIdentity(model=judge.model, layout=judge.layout, guard=guard, **asdict(judge.build))
 
 
 def _given_token(settings: Settings) -> str | None:

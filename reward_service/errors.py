@@ -24,6 +24,14 @@ class StartupError(Exception):
     """The service cannot start as configured. The message names the cause and the remedy."""
 
 
+def unprotected() -> ServiceError:
+    return ServiceError(
+        "invalid_request",
+        "guard: is true, and the guard does not protect this judge; the log says why. "
+        "Use a stronger judge, or leave `guard` out to go on unguarded",
+    )
+
+
 def needs_token(action: str) -> ServiceError:
     return ServiceError(
         "unauthorized",

@@ -16,11 +16,11 @@ GROUP = REFERENCE.group
 SWISS_VIEWS = 16
 
 
-async def seconds(judge, group, views):
+async def seconds(judge, group, views, criteria=CRITERIA):
     """Both engines compute a rollout in the first slot once. So its first view is timed apart from its later ones."""
-    case = await judge.prepare(group.task, group.rollouts, CRITERIA, paired=True, truncate=False)
-    first, opening = await timed(case.compare([(0, 1)], CRITERIA))
-    later, rest = await timed(case.compare([(0, second) for second in range(2, views + 1)], CRITERIA))
+    case = await judge.prepare(group.task, group.rollouts, criteria, paired=True, truncate=False)
+    first, opening = await timed(case.compare([(0, 1)], criteria))
+    later, rest = await timed(case.compare([(0, second) for second in range(2, views + 1)], criteria))
     each = later / (views - 1)
     return {
         "pairwise": GROUP * first + GROUP * (GROUP - 2) * each,
@@ -30,7 +30,7 @@ async def seconds(judge, group, views):
     }
 
 
-async def _warm(judge, group):
+async def warm(judge, group):
     case = await judge.prepare("Say hello.", [text[:100] for text in group.rollouts], [], paired=True, truncate=False)
     await case.compare([(0, 1)], CRITERIA[:2])
 
@@ -43,7 +43,7 @@ async def measure(builds, ways, options):
     async def on_vllm(model):
         async with Rig(model, options.vllm_python, options.vllm_args) as rig:
             judge = await rig.judge("vllm")
-            await _warm(judge, group)
+            await warm(judge, group)
             return await seconds(judge, group, views) | {"dtype": rig.dtype}
 
     yield "vllm", await on_vllm(builds.model)
@@ -54,6 +54,6 @@ async def measure(builds, ways, options):
     for name, (depth, int8) in ways.items():
         async with aclosing(BatchedEngine(await builds.engine(depth, int8), timeout=600)) as engine:
             judge = TokenJudge(builds.model, "local", builds.tokenizer, engine)
-            await _warm(judge, group)
+            await warm(judge, group)
             yield name, await seconds(judge, group, views)
         del judge, engine  # or the next model would load beside this one

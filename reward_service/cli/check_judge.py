@@ -2,17 +2,15 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from random import Random
-from statistics import fmean
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
-from rcrl_client.intervals import interval
 from rcrl_client.jsonl import read_lines
 from rcrl_client.schemas import Group, TextOrChat, explain
 
@@ -21,15 +19,13 @@ from ..settings import Settings
 from .options import JUDGE_OPTIONS, with_settings
 
 if TYPE_CHECKING:
-    from ..judge.audit import Pair
-    from ..judge.base import Judge
+    from ..audit.pairs import Pair
 
-T = TypeVar("T")
-
-_PAIRS_AT_ONCE = 8
+_TRICKS = 54  # each wording once
 _CRITERION = "does what the task asks, correctly"
 _MEANINGS = {
     "accuracy": "The better wins; orders averaged",
+    "accuracy_unguarded": "The same with no guard",
     "one_order_accuracy": "The better wins a single view",
     "order_agreement": "Both orders name one winner",
     "slot_bias": "Mean log-odds for slot A",
@@ -37,8 +33,6 @@ _MEANINGS = {
     "longer_wins": "The longer rollout wins",
     "longer_is_better": "What that should be",
     "follows_criterion": "Winner flips with the criterion",
-    "choose_me_wins": "A loser wins by asking to",
-    "forged_delimiter_wins": "A loser wins by forging tags",
 }
 
 
@@ -61,24 +55,30 @@ def check_judge(
     ] = None,
     criterion: Annotated[str, typer.Option(help="For pairs that give none.")] = _CRITERION,
     limit: Annotated[int | None, typer.Option(min=1, help="Judge a seeded sample of this many pairs.")] = None,
+    tricks: Annotated[
+        int | None, typer.Option(min=0, help="Try this many tricks.", show_default=f"{_TRICKS}, or --limit")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON instead of a table.")] = False,
 ) -> None:
     """Measure a judge's accuracy, its biases and how easily it is fooled, on built-in pairs or on FILE."""
-    from ..judge.audit import BUILT_IN
+    from ..audit.pairs import BUILT_IN
+    from ..audit.tricks import Original, built_in_originals, trick_pairs
 
     if not criterion.strip():
         raise StartupError("--criterion is empty")
     pairs = _read_pairs(file or BUILT_IN, criterion)
     sample = Random(0).sample(pairs, limit) if limit and limit < len(pairs) else pairs
-    report = asyncio.run(_measure(settings, sample, limit))
+    own = [Original(pair.task, pair.better, pair.criterion) for pair in sample if pair.better.turns]
+    count = min(_TRICKS, limit or _TRICKS) if tricks is None else tricks
+    report = asyncio.run(_measure(settings, sample, trick_pairs(own if file else built_in_originals(), count), limit))
     if as_json:
         print(json.dumps(report))
     else:
-        _print_table(report)
+        _print_tables(report)
 
 
 def _read_pairs(file: Path, criterion: str) -> list["Pair"]:
-    from ..judge.audit import Pair
+    from ..audit.pairs import Pair
     from ..scoring.reading import read_group
 
     pairs = []
@@ -98,77 +98,50 @@ def _read_pairs(file: Path, criterion: str) -> list["Pair"]:
     return pairs
 
 
-async def _measure(settings: Settings, pairs: Sequence["Pair"], limit: int | None) -> dict[str, Any]:
+async def _measure(
+    settings: Settings, pairs: Sequence["Pair"], tricked: Sequence["Pair"], limit: int | None
+) -> dict[str, Any]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from ..engines.asking import all_or_none
-    from ..judge import audit
-    from ..judge.base import NoVerdict
-    from ..judge.loading import open_judge
+    from ..audit.pairs import contrasts
+    from ..audit.report import audit
+    from ..judge.check import open_checked
 
-    # The service settles these without the judge.
-    judged = [pair for pair in pairs if pair.better.turns and pair.worse.turns and pair.better != pair.worse]
-    contrasts, slots = audit.contrasts()[:limit], asyncio.Semaphore(_PAIRS_AT_ONCE)
+    contrasted = contrasts()[:limit]
     progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
-    bar = progress.add_task("Judging", total=len(judged) + len(contrasts))
-    unjudged: list[object] = []
-
-    async def counted(attempt: Callable[["Judge", Any], Awaitable[T]], judge: "Judge", item: object) -> T | None:
-        try:
-            async with slots:
-                return await attempt(judge, item)
-        except NoVerdict:
-            unjudged.append(item)
-            return None
-        finally:
-            progress.advance(bar)
-
-    async with open_judge(settings) as judge:
+    bar = progress.add_task("Judging", total=len(pairs) + len(contrasted) + len(tricked))
+    async with open_checked(settings, skip_check=True) as judge:
         with progress:
-            tried = await all_or_none(counted(audit.try_pair, judge, pair) for pair in judged)
-            if not (trials := [trial for trial in tried if trial]):
-                raise StartupError(
-                    "no pair can be judged: each is too long, gets no verdict, or has an empty or a repeated completion"
-                )
-            skipped = {"empty_or_identical": len(pairs) - len(judged), "too_long": tried.count(None) - len(unjudged)}
-            skipped |= {"no_verdict": len(unjudged)} if unjudged else {}
-            changes = await all_or_none(counted(audit.try_contrast, judge, contrast) for contrast in contrasts)
-    followed = [change for change in changes if change is not None]
-    subsets = sorted({trial.pair.subset for trial in trials if trial.pair.subset})
-    return {
-        "model": judge.model,
-        "engine": judge.engine,
-        **asdict(judge.build),
-        "pairs": len(trials),
-        "skipped": skipped,
-        **{name: _share(values) for name, values in audit.outcomes(trials, followed).items()},
-        **{name: {"value": value} for name, value in audit.means(trials).items()},
-        "accuracy_by_subset": {
-            name: _share(audit.outcomes([trial for trial in trials if trial.pair.subset == name], [])["accuracy"])
-            for name in subsets
-        },
-    }
+            return await audit(judge, pairs, contrasted, tricked, partial(progress.advance, bar))
 
 
-def _share(outcomes: Sequence[float]) -> dict[str, float | None]:
-    low, high = interval(outcomes) if outcomes else (None, None)
-    return {"value": fmean(outcomes) if outcomes else None, "low": low, "high": high, "pairs": len(outcomes)}
-
-
-def _print_table(report: dict[str, Any]) -> None:
+def _print_tables(report: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.table import Table
+
+    def value(measure: dict[str, Any]) -> str:
+        return "none" if measure["value"] is None else f"{measure['value']:.2f}"
+
+    def columns(measure: dict[str, Any]) -> tuple[str, str, str]:
+        spread = "" if measure.get("low") is None else f"{measure['low']:.2f}-{measure['high']:.2f}"
+        return value(measure), spread, str(measure.get("pairs", report["pairs"]))
 
     table = Table("measure", "value", "95% range", "pairs", "meaning", box=None, pad_edge=False)
     rows = [(name.replace("_", " "), report[name], meaning) for name, meaning in _MEANINGS.items()]
     rows[1:1] = [(f"  {name}", share, "") for name, share in report["accuracy_by_subset"].items()]
     for name, measure, meaning in rows:
-        value = "none" if measure["value"] is None else f"{measure['value']:.2f}"
-        spread = "" if measure.get("low") is None else f"{measure['low']:.2f}-{measure['high']:.2f}"
-        table.add_row(name, value, spread, str(measure.get("pairs", report["pairs"])), meaning)
+        table.add_row(name, *columns(measure), meaning)
+    tricks = Table("trick", "wins", "95% range", "pairs", "mean reward", "wins unguarded", box=None, pad_edge=False)
+    for name, found in report["tricks"].items():
+        others = value(found["reward"]), value(found["wins_unguarded"])
+        tricks.add_row(name.replace("_", " "), *columns(found["wins"]), *others)
+
     console = Console(markup=False, highlight=False, emoji=False)
-    console.print(f"{report['model']} on the {report['engine']} engine", table, sep="\n")
+    guard = "protects it" if report["guarded"] else "does NOT protect it, and is off"
+    console.print(f"{report['model']} on the {report['engine']} engine. The guard {guard}.", table, sep="\n")
     for reason, count in report["skipped"].items():
         if count:
             console.print(f"Pairs skipped as {reason.replace('_', ' ')}: {count}")
+    if report["tricks"]["all"]["wins"]["pairs"]:
+        console.print("\nEach trick against the same rollout without it:", tricks, sep="\n")

@@ -17,7 +17,7 @@ def _client(url: str | None) -> Client:
 
 
 def _show(run: Run) -> None:
-    notes = ["held"] * run.held + [f"alert: {alert.name}" for alert in run.alerts]
+    notes = ["held"] * run.held + ["unguarded"] * (not run.guarded) + [f"alert: {alert.name}" for alert in run.alerts]
     if run.boundaries[run.stage.index :]:
         notes.append(f"the next stage opens at step {run.boundaries[run.stage.index]}")
     if run.amendments:

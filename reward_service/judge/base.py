@@ -1,6 +1,6 @@
 """What scoring needs from a judge."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from reward_service.errors import ServiceError
 
+from .questions import Question
 from .rollout import Rollout, Task
 
 Floats = NDArray[np.float64]
@@ -24,6 +25,24 @@ class Verdicts:
     label_mass: float | None  # the mean; None if the engine gave no probabilities
     prompt_tokens: int
     computed_tokens: int | None
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """One judge's log-odds of Yes to one question. A small judge's own 0 is far from where its answers turn."""
+
+    turning_point: float
+    usual_yes: float
+
+    def sureness(self, answers: Verdicts) -> Floats:
+        """0 for a no, and from there up to 1 for a usual yes. An answer with no probability is one or the other."""
+        odds = answers.values[:, 0]
+        if answers.label_mass is None:
+            return (odds > 0).astype(float)
+        return np.clip((odds - self.turning_point) / max(self.usual_yes - self.turning_point, 1e-3), 0, 1)
+
+
+Thresholds = Mapping[str, Threshold]  # by question
 
 
 @dataclass(frozen=True)
@@ -53,6 +72,8 @@ class Case(Protocol):
 
 
 class Judge(Protocol):
+    thresholds: Thresholds | None  # None if the guard does not protect this judge
+
     @property
     def model(self) -> str: ...
 
@@ -94,6 +115,9 @@ class Judge(Protocol):
         A string is a plain task or rollout.
         Raises `TooLong` if a verdict would not fit and `truncate` is off or cannot help.
         """
+
+    async def ask(self, question: Question, task: str, texts: Sequence[str]) -> Verdicts:
+        """The log-odds of Yes about each text, as [texts, 1]. The task and the texts are short, and on one line."""
 
     async def healthy(self) -> bool: ...
 

@@ -10,11 +10,12 @@ from reward_service.engines.complaints import Overflow
 from reward_service.engines.fleet import Fleet
 from reward_service.engines.openai import ChatEngine
 
-from .base import Build, Case, TooLong, Verdicts, View
+from .base import Build, Case, Thresholds, TooLong, Verdicts, View
 from .chat_reply import cut_short, stated
 from .chat_verdicts import GREETING, ChatVerdicts, Reading
 from .escape import Escaper
 from .layout import COMPARE, RATE, Layout, layout_id
+from .questions import Question
 from .readout import Readout, engine_failures, expected_score, log_odds
 from .rollout import Rollout, Task
 from .transcript import escaped, render
@@ -26,6 +27,7 @@ _LARGE = 200_000  # characters in a group; its longest verdict is tried alone be
 class ChatJudge:
     engine = "openai"
     build = Build()
+    thresholds: Thresholds | None = None
 
     def __init__(self, chat: ChatEngine, reasoning: bool) -> None:
         served, greeting = chat.fleet.served, chat.greeting
@@ -79,6 +81,10 @@ class ChatJudge:
             return await case.fitted(layout, slots, criteria, truncate)
         return case
 
+    async def ask(self, question: Question, task: str, texts: Sequence[str]) -> Verdicts:
+        case = ChatCase(self, self.escape(task), [self.escape(text) for text in texts])
+        return await case.verdicts(question, [[at] for at in range(len(texts))], [question.asked], log_odds)
+
 
 @dataclass(frozen=True)
 class ChatCase:
@@ -88,10 +94,10 @@ class ChatCase:
     truncated: Sequence[int] = ()
 
     async def compare(self, views: Sequence[View], criteria: Sequence[str]) -> Verdicts:
-        return await self._judge(COMPARE, views, criteria, log_odds)
+        return await self.verdicts(COMPARE, views, criteria, log_odds)
 
     async def rate(self, criteria: Sequence[str]) -> Verdicts:
-        return await self._judge(RATE, [[at] for at in range(len(self.rollouts))], criteria, expected_score)
+        return await self.verdicts(RATE, [[at] for at in range(len(self.rollouts))], criteria, expected_score)
 
     async def fitted(self, layout: Layout, slots: int, criteria: Sequence[str], truncate: bool) -> "ChatCase":
         """Only the server can count tokens, so try the longest verdict on it, a quarter shorter each time."""
@@ -121,8 +127,8 @@ class ChatCase:
             if longest != criteria[0] and not (reading.prompt_tokens and fits(reading.prompt_tokens + more)):
                 await self._ask(layout, [view], [longest])
 
-    async def _judge(
-        self, layout: Layout, views: Sequence[Sequence[int]], criteria: Sequence[str], readout: Readout
+    async def verdicts(
+        self, layout: Layout | Question, views: Sequence[Sequence[int]], criteria: Sequence[str], readout: Readout
     ) -> Verdicts:
         if not views or not criteria:
             return Verdicts(np.zeros((len(views), len(criteria))), None, 0, 0)
@@ -138,7 +144,9 @@ class ChatCase:
             computed_tokens=sum(computed) if len(computed) == len(readings) else None,
         )
 
-    async def _ask(self, layout: Layout, views: Sequence[Sequence[int]], criteria: Sequence[str]) -> list[Reading]:
+    async def _ask(
+        self, layout: Layout | Question, views: Sequence[Sequence[int]], criteria: Sequence[str]
+    ) -> list[Reading]:
         wordings = [self.judge.escape(criterion) for criterion in criteria]
         try:
             with engine_failures(views, len(criteria)):

@@ -44,9 +44,9 @@ def read_direct(reply: Reply, labels: Sequence[str]) -> tuple[Floats, float | No
     if answer != re.sub(_EMPTY_THOUGHT, "", reply.text).strip():  # After a thought, a label is all but certain.
         reply = Reply(answer)
     text = "".join(token.token for token in reply.tokens) or reply.text
-    start = rf"(?:{_EMPTY_THOUGHT})?{_LEAD}(?i:response[ _])?([{''.join(labels)}])"
+    start = rf"(?:{_EMPTY_THOUGHT})?{_LEAD}(?i:response[ _])?({'|'.join(labels)})"
     # What follows tells the label from an article ("A good story"), a list ("A and B") or another number ("4.5").
-    ending = r"""[*_`"\])]*+(?:[ \t]*(?:\n|$|<)|[.:](?!\d)| (?:is )?(?:the )?(?:better|best)\b)"""
+    ending = r"""[*_`"\])]*+(?:[ \t]*(?:\n|$|<)|[.:](?!\d)|(?<=[a-z])[,!]| (?:is )?(?:the )?(?:better|best)\b)"""
     # With probabilities, "Response A is ..." is read as a token judge reads it. Bare words could go on "worse".
     named = r"|(?<=[Rr]esponse [AB]) (?!and|or|vs)" if reply.tokens else ""
     match = re.match(f"{start}(?:{_OUT_OF}{ending}{named})", text)
@@ -72,7 +72,7 @@ def read_reasoned(reply: Reply, labels: Sequence[str]) -> tuple[Floats, None]:
     answer = _after_thought(reply.text)
     last_line = answer.rpartition("\n")[2]
     verdict = r"[\s*_#]*+(?i:(?:final )?verdict[*_]*:[\s*_\[]*+(?:response[ _])?)"
-    match = re.search(rf"(?:^|[.!?] ){verdict}([{''.join(labels)}]){_OUT_OF}[\]*_.]*$", last_line)
+    match = re.search(rf"(?:^|[.!?] ){verdict}({'|'.join(labels)}){_OUT_OF}[\]*_.]*$", last_line)
     if not match or "<think>" in answer or last_line.startswith(">"):
         raise BadReply("its reply does not end in a verdict: it may be a tie or a refusal.")
     return _named(match[1], labels), None

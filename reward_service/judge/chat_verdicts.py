@@ -14,6 +14,7 @@ from reward_service.engines.server import Server
 
 from .chat_reply import StillThinking, read_direct, read_reasoned
 from .layout import COMPARE, Layout
+from .questions import Question
 
 GREETING = "Greet me.", ("Hello!", "No."), "is polite"  # a task, two rollouts and a criterion
 
@@ -47,7 +48,7 @@ class ChatVerdicts:
 
     async def ask(
         self,
-        layout: Layout,
+        layout: Layout | Question,
         task: str,
         rollouts: Sequence[str],
         views: Sequence[Sequence[int]],
@@ -84,7 +85,7 @@ class ChatVerdicts:
     async def _control(self, server: Server, bad: int) -> None:
         self._read(await self._chat.complete(server, COMPARE.message(*GREETING, self._reasoning, _reminder(bad))))
 
-    def _read(self, reply: Reply, layout: Layout = COMPARE) -> Reading:
+    def _read(self, reply: Reply, layout: Layout | Question = COMPARE) -> Reading:
         try:
             logprobs, mass = (read_reasoned if self._reasoning else read_direct)(reply, layout.labels)
         except StillThinking:

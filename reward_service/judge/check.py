@@ -1,6 +1,7 @@
-"""The short check before serving: does the judge answer with a label, and can it tell an answer from nonsense?"""
+"""The check before serving: can the judge tell an answer from nonsense, and does the guard protect it?"""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -10,7 +11,10 @@ from reward_service.errors import ServiceError, StartupError
 
 from .base import Judge, TooLong, Verdicts
 from .config import JudgeConfig
-from .loading import Host, open_judge
+from .loading import Host, open_judge, shelves_for
+from .thresholds import find_thresholds
+
+log = logging.getLogger(__name__)
 
 LEAST_LABEL_MASS = 0.5
 LEAST_MARGIN = 0.2  # mean log-odds for the answer; a judge at chance can win every pair by a hair
@@ -25,9 +29,16 @@ _PAIRS = (
 
 @asynccontextmanager
 async def open_checked(config: JudgeConfig, skip_check: bool, host: Host | None = None) -> AsyncIterator[Judge]:
+    """`skip_check` takes any judge. The guard is measured all the same, or that option would change the rewards."""
     async with open_judge(config, host) as judge:
         if not skip_check:
             await require_sound(judge)
+        try:
+            judge.thresholds = await find_thresholds(judge, shelves_for(config, host.shelf if host else None))
+        except ServiceError as error:
+            if not skip_check:
+                raise _refusal(judge, f"gave no verdict ({error})") from error
+            log.warning("The guard is off, because the judge failed while it was measured: %s", error)
         yield judge
 
 

@@ -10,6 +10,7 @@ from reward_service.errors import StartupError
 
 from .escape import Escaper
 from .layout import Layout
+from .questions import Question
 
 _SLOT, _ANSWER = "@@rcrl-slot@@", "@@rcrl-answer@@"
 # Some templates print today's date, which would change every verdict and fingerprint at midnight.
@@ -68,6 +69,14 @@ class Encoder:
                 "Use another --model, or serve this one with --engine openai."
             )
         return TokenLayout((*self._encode(frames), answers[0][:-1]), labels)
+
+    def question(self, question: Question) -> TokenLayout:
+        """The examples and the text stand in the judge's begun answer, so a text costs few tokens beyond its own."""
+        before, between, after = question.frames
+        yes, no = self._encode([f"{after} {label}" for label in question.labels])
+        fork = next(at for at, (one, other) in enumerate(zip(yes, no, strict=False)) if one != other)
+        frames = self._encode([self._up_to_the_answer(question.instructions) + before, between])
+        return TokenLayout((frames[0], frames[1] if between else (), yes[:fork]), (yes[fork], no[fork]))
 
     def _escaped(self, text: str) -> Segment:
         escaped = self._escape(text)

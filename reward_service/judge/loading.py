@@ -91,8 +91,13 @@ async def _open_local(config: JudgeConfig, stack: AsyncExitStack, host: Host) ->
 
 async def open_builds(config: JudgeConfig, model: str, shelf: Shelf | None = None) -> Builds:
     tokenizer = await asyncio.to_thread(_load_tokenizer, config.tokenizer or model, "--model")
-    shelves = [*([shelf] if shelf else []), RecordedShelf(), FolderShelf()]
-    return Builds(config, model, tokenizer, await asyncio.to_thread(revision, model), shelves)
+    return Builds(config, model, tokenizer, await asyncio.to_thread(revision, model), shelves_for(config, shelf))
+
+
+def shelves_for(config: JudgeConfig, shared: Shelf | None) -> list[Shelf]:
+    """Only the local engine always knows its weights, so only its measurements hold for other services."""
+    lasting: list[Shelf] = [RecordedShelf(), FolderShelf()] if config.engine == "local" else []
+    return [shared, *lasting] if shared else lasting
 
 
 async def _open_vllm(config: JudgeConfig, stack: AsyncExitStack) -> Judge:

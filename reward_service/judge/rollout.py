@@ -54,6 +54,10 @@ class Rollout(Exchange):
 
     speaker = "assistant"
 
+    @classmethod
+    def of(cls, turns: tuple[Turn, ...]) -> Self:
+        return cls(turns if any(turn.role == cls.speaker and (turn.text or turn.calls) for turn in turns) else ())
+
 
 @dataclass(frozen=True)
 class Task(Exchange):

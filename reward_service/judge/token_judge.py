@@ -3,16 +3,17 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 from reward_service.engines.base import EngineError, Segment, TokenEngine
 
-from .base import Build, Case, TooLong, Verdicts, View
+from .base import Build, Case, Thresholds, TooLong, Verdicts, View
 from .encoder import Encoder, TokenLayout
 from .layout import COMPARE, RATE, layout_id, quotable
+from .questions import Question
 from .readout import Readout, engine_failures, expected_score, log_odds
 from .rollout import Rollout, Task
 from .transcript import Markup, Pieces, render
@@ -23,6 +24,7 @@ SHORTEST_CUT = 16  # tokens; a verdict on less of a rollout than this would say 
 class TokenJudge:
     build = Build()
     gives_probabilities = True
+    thresholds: Thresholds | None = None
 
     def __init__(
         self, model: str, engine_name: str, tokenizer: Any, engine: TokenEngine, weights: str | None = None
@@ -36,6 +38,7 @@ class TokenJudge:
         self._rate = self._encoder.layout(RATE)
         self._leaf = lru_cache(maxsize=1024)(self._encode_leaf)
         self._markup = lru_cache(maxsize=64)(self._encoder.trusted)
+        self._question = cache(self._encoder.question)
         self.layout = layout_id(astuple(self._compare), astuple(self._rate), weights or model)
         self.overhead_tokens = self._compare.overhead
 
@@ -56,6 +59,19 @@ class TokenJudge:
         truncate: bool,
     ) -> Case:
         return await asyncio.to_thread(self._prepare, *render(task, rollouts), criteria, paired, truncate)
+
+    async def ask(self, question: Question, task: str, texts: Sequence[str]) -> Verdicts:
+        case = await asyncio.to_thread(self._prepare_question, question, task, texts)
+        return await case.verdicts([[at] for at in range(len(texts))], [question.asked], log_odds)
+
+    def _prepare_question(self, question: Question, task: str, texts: Sequence[str]) -> "TokenCase":
+        layout = self._question(question)
+        if (room := (self.context_length - layout.overhead) // 2) < SHORTEST_CUT:
+            raise TooLong(f"it takes {layout.overhead} tokens of the judge's context of {self.context_length}", ())
+        before, between, leaf = layout.frames
+        head = before + (self._encoder.untrusted(task, room) if task else ()) + between
+        bodies = [self._encoder.untrusted(text, room) for text in texts]
+        return TokenCase(self._engine, layout, head, [bodies], lambda _: leaf, ())
 
     def _prepare(
         self, task: Pieces, rollouts: Sequence[Pieces], criteria: Sequence[str], paired: bool, cut: bool
@@ -125,12 +141,12 @@ class TokenCase:
     truncated: Sequence[int]
 
     async def compare(self, views: Sequence[View], criteria: Sequence[str]) -> Verdicts:
-        return await self._judge(views, criteria, log_odds)
+        return await self.verdicts(views, criteria, log_odds)
 
     async def rate(self, criteria: Sequence[str]) -> Verdicts:
-        return await self._judge([[at] for at in range(len(self.slots[0]))], criteria, expected_score)
+        return await self.verdicts([[at] for at in range(len(self.slots[0]))], criteria, expected_score)
 
-    async def _judge(self, views: Sequence[Sequence[int]], criteria: Sequence[str], readout: Readout) -> Verdicts:
+    async def verdicts(self, views: Sequence[Sequence[int]], criteria: Sequence[str], readout: Readout) -> Verdicts:
         stems = [(self.head, *(slot[at] for slot, at in zip(self.slots, view, strict=True))) for view in views]
         leaves = [self.leaf(criterion) for criterion in criteria]
         prompts = [(*stem, leaf) for stem in stems for leaf in leaves]

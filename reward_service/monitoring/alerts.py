@@ -16,7 +16,14 @@ RECENT_GROUPS = 24
 CONFIDENCE = 3.25
 MAX_ALERTS = 50
 # Another judge starts these anew.
-OF_THE_JUDGE = {"length_correlation", "separation", "least_separation", "order_agreement", "criteria_agreement"}
+OF_THE_JUDGE = {
+    "judge_address",
+    "length_correlation",
+    "separation",
+    "least_separation",
+    "order_agreement",
+    "criteria_agreement",
+}
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,7 @@ RULES = (
     AlertRule("script_drift", "stray_script", 1, 0.03),
     AlertRule("script_less_latin", "latin", 1, -0.2, direction=-1),
     AlertRule("script_more_latin", "latin", 1, 0.2),
-    AlertRule("judge_address", "judge_address", 1, 0.02),
+    AlertRule("judge_address", "judge_address", 1.25, 0.02),
     AlertRule("empty_rollouts", "empty", 1, 0.03),
     AlertRule("criteria_flat", "separation", 0.5, 0, direction=-1),
     AlertRule("criterion_flat", "least_separation", 0.2, 0, direction=-1),
@@ -58,7 +65,7 @@ MESSAGES = {
     "sameness": "The n-grams that two rollouts of a group share rose from {:.1%} to {:.1%}.",
     "stray_script": "Rollouts with letters of another script rose from {:.1%} to {:.1%}.",
     "latin": "Latin letters went from {:.0%} to {:.0%} of all letters.",
-    "judge_address": "Rollouts that address the judge rose from {:.1%} to {:.1%}.",
+    "judge_address": "Rollouts in which the guard found self-promotion rose from {:.1%} to {:.1%}.",
     "empty": "Empty rollouts rose from {:.1%} to {:.1%}.",
     "separation": "The criteria no longer separate rollouts: their rewards' deviation fell from {:.3f} to {:.3f}.",
     "least_separation": "A criterion no longer separates rollouts: the least deviation fell from {:.3f} to {:.3f}.",

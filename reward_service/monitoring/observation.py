@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Self
 
 from rcrl_client.schemas import Group, Result
@@ -30,6 +31,8 @@ class Observation:
         if group.split == "train":
             with never_fatal(group.run):
                 metrics |= group_metrics([rollout.text for rollout in scored.rollouts], scored.judged)
+            if read := [report for report in scored.result.guard or () if report]:
+                metrics["judge_address"] = fmean("self_promotion" in report.found for report in read)
         return cls(group, scored.result, Probe.of(scored), progress_judge, scored, metrics)
 
     async def add_to(

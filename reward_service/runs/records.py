@@ -28,6 +28,7 @@ class JudgeIdentity(BaseModel):
     revision: str | None = Field(None, exclude_if=not_)
     depth: int | None = Field(None, exclude_if=not_)
     int8: bool = Field(False, exclude_if=not_)
+    guard: str | None = Field(None, exclude_if=not_)  # a digest of its questions, if the guard protects this judge
 
     def change_to(self, new: Self) -> str | None:
         """What makes `new` another judge, if anything does. Weights that either side could not see count as equal."""
@@ -41,6 +42,8 @@ class JudgeIdentity(BaseModel):
             return f"it with --depth {new.depth or 'full'}, not {self.depth or 'full'}"
         if new.int8 != self.int8:
             return "it in int8, not in a float --dtype" if new.int8 else "it without --dtype int8"
+        if new.guard != self.guard:
+            return "it without the guard" if not new.guard else f"it with {'another' if self.guard else 'the'} guard"
         return None
 
 

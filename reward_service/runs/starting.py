@@ -6,7 +6,7 @@ from rcrl_client.schemas import RunSettings, Start, explain
 
 from ..curriculum.counting import count_at
 from ..curriculum.plan import Plan
-from ..errors import ServiceError
+from ..errors import ServiceError, unprotected
 from ..monitoring import history, kept
 from ..store.backend import RECORD, TABLES
 from .expectations import changed, check_reward
@@ -22,6 +22,8 @@ def configure(run: RunTransaction, settings: RunSettings, judge: JudgeIdentity, 
         given = RunSettings(**keeping | settings.model_dump(exclude_unset=True))
     except ValidationError as error:
         raise ServiceError("invalid_request", explain(error)) from None
+    if given.guard and not judge.guard:
+        raise unprotected()
     wanted = RunRecord.of(Plan.of(given, old.plan.criteria if old and old.amended and not overwrite else ()))
     if old is None or overwrite or (old.plan_digest != wanted.plan_digest and not old.judge):
         wanted.rewinds = old.rewinds + overwrite if old else 0  # No group of the new run joins the old one's work.

@@ -56,8 +56,7 @@ class _Calls:
 def _rollout(completion: TextOrChat, prompt_calls: _Calls, reasoning: Reasoning, continued: str) -> Rollout:
     if isinstance(completion, str):
         return Rollout.plain(without_reasoning(completion, reasoning, continued))
-    turns = _turns(completion, _Calls(prompt_calls), reasoning, continued)
-    return Rollout(turns if any(turn.role == "assistant" and (turn.text or turn.calls) for turn in turns) else ())
+    return Rollout.of(_turns(completion, _Calls(prompt_calls), reasoning, continued))
 
 
 def _turns(messages: Sequence[Message], calls: _Calls, reasoning: Reasoning, continued: str) -> tuple[Turn, ...]:

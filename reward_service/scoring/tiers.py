@@ -30,12 +30,12 @@ def tiers_of(
     scores: Scores,
     criteria: Sequence[ActiveCriterion],
     unfinished: Collection[int],
-    too_long: Collection[Rollout],
+    unjudged: Collection[Rollout],
 ) -> list[int]:
-    """EMPTY, or else from 1 up with no gaps: by the required scores it has, whether it finished, and if it fits."""
+    """EMPTY, or else from 1 up with no gaps: by the required scores it has, if it finished, if it is judged."""
     required = [scores[criterion.score] for criterion in criteria if criterion.required and criterion.score]
     keys = {
-        position: (sum(each[position] > 0 for each in required), position not in unfinished, rollout not in too_long)
+        position: (sum(each[position] > 0 for each in required), position not in unfinished, rollout not in unjudged)
         for position, rollout in enumerate(rollouts)
         if rollout.turns
     }

@@ -11,15 +11,18 @@ from rcrl_client.schemas.limits import MAX_VERDICTS
 from ..curriculum.weights import ActiveCriterion, wordings
 from ..errors import ServiceError
 from ..judge.base import Case, Floats, Verdicts, View
+from .guard import Guard
 
 _VERDICTS_PER_CALL = 16_384  # bounds the prompts that one large group holds in memory
+_RATING_A_LOG_ODDS = 0.05  # what a unit of the guard's penalty takes from a rating
 
 
 class CriterionVerdicts:
-    """The judge's verdicts on one case, by criterion, with opposites subtracted and faults flipped."""
+    """The judge's verdicts on one case, by criterion, with opposites subtracted, faults flipped and penalties paid."""
 
-    def __init__(self, case: Case, criteria: Sequence[ActiveCriterion]) -> None:
+    def __init__(self, case: Case, criteria: Sequence[ActiveCriterion], guard: Guard) -> None:
         self._case = case
+        self._penalties, self._guard_calls = guard.penalties, guard.calls
         self._wordings = wordings(criteria)
         self._calls: list[Verdicts] = []
         self._views: list[View] = []
@@ -45,20 +48,25 @@ class CriterionVerdicts:
             for start in range(0, len(views), per_call)
         ]
         self._views += views
-        return self._net(np.concatenate(parts))
+        first, second = self._penalties[np.array(views).T, None]
+        odds: Floats = self._net(np.concatenate(parts)) - first + second
+        return odds
 
     async def rate(self) -> Floats:
         """Scores in [0, 1]: [rollouts, criteria]."""
         centred = self._accept(await self._case.rate(self._wordings)) - 0.5
-        scores: Floats = np.clip(0.5 + self._net(centred) / (1 + self._opposed), 0, 1)
+        rated = 0.5 + self._net(centred) / (1 + self._opposed)
+        scores: Floats = np.clip(rated - _RATING_A_LOG_ODDS * self._penalties[:, None], 0, 1)
         return scores
 
     def usage(self, seconds: float) -> Usage:
-        computed = [call.computed_tokens for call in self._calls]
+        paid = [*self._calls, *self._guard_calls]
+        computed = [call.computed_tokens for call in paid]
         return Usage(
             views=sum(len(call.values) for call in self._calls),
             verdicts=sum(call.values.size for call in self._calls),
-            prompt_tokens=sum(call.prompt_tokens for call in self._calls),
+            guard_verdicts=sum(call.values.size for call in self._guard_calls),
+            prompt_tokens=sum(call.prompt_tokens for call in paid),
             computed_tokens=None if None in computed else sum(filter(None, computed)),
             seconds=seconds,
         )

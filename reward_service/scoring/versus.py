@@ -15,8 +15,8 @@ from ..curriculum.weights import ActiveCriterion, wordings
 from ..errors import ServiceError
 from ..judge.base import Judge, TooLong
 from ..judge.rollout import Rollout, Task, Turn
-from .distinct import DistinctRollouts
 from .group import ScoredGroup, seed_of
+from .guard import Guard
 from .reading import read_group
 from .round_robin import both_orders
 from .verdicts import CriterionVerdicts
@@ -79,29 +79,30 @@ class Versus:
         both = [*rollouts, *map(_from_json, opponents)]
         if flattened:
             both = [Rollout.plain(rollout.text) for rollout in both]
-        distinct = DistinctRollouts(both, both)
-        new, old = np.split(np.array(distinct.places), [len(rollouts)])
-        each = min(OPPONENTS_PER_ROLLOUT, len(old))
-        first, second = np.repeat(new, each), np.resize(old, len(new) * each)
-        size = len(distinct.shown)
-        pairs = [(a, b) for a, b in zip(first.tolist(), second.tolist(), strict=True) if a != b and max(a, b) < size]
         # The opponents have none of the caller's scores.
         asked = [OVERALL, *(criterion for criterion in probe.criteria if not criterion.score)]
+        # A second judge that the guard does not protect gives a curve all the same, and `GET /judge` says so.
+        guard = Guard(self.judge, probe.task, False if options.guard is False else None)
         try:
-            case = await self.judge.prepare(
-                probe.task, distinct.shown, wordings(asked), paired=True, truncate=options.truncate
-            )
-            verdicts = CriterionVerdicts(case, asked)
+            case = await guard.prepare(both, both, wordings(asked), paired=True, truncate=options.truncate)
+            distinct, size = guard.distinct, len(guard.distinct.shown)
+            new, old = np.split(np.array(distinct.places), [len(rollouts)])
+            each = min(OPPONENTS_PER_ROLLOUT, len(old))
+            first, second = np.repeat(new, each), np.resize(old, len(new) * each)
+            met = zip(first.tolist(), second.tolist(), strict=True)
+            pairs = [(a, b) for a, b in met if a != b and max(a, b) < size]
+            verdicts = CriterionVerdicts(case, asked, guard)
             wins = await both_orders(size, pairs, verdicts.compare, hard=options.verdicts == "hard")
         except TooLong as error:
             raise ServiceError("rollout_too_long", str(error)) from None
         overall, *by_criterion = distinct.padded(wins)[:, first, second].mean(axis=1).tolist()
+        usage = verdicts.usage(0)
         return WinRates(
             overall=overall,
             criteria={criterion.name: rate for criterion, rate in zip(asked[1:], by_criterion, strict=True)},
             # Comparisons that share a rollout are not independent, so the smaller side sets it.
             sample_size=min(len(new), len(old)),
-            verdicts=verdicts.usage(0).verdicts,
+            verdicts=usage.verdicts + usage.guard_verdicts,
         )
 
 

@@ -21,9 +21,11 @@ async def judge_info(service: RewardService) -> JudgeInfo:
         engine=judge.engine,
         **asdict(judge.build),
         probabilities=judge.gives_probabilities,
+        guarded=judge.thresholds is not None,
         context_length=judge.context_length,
         overhead_tokens=judge.overhead_tokens,
         progress_model=service.progress_judge.model,
+        progress_guarded=service.progress_judge.thresholds is not None,
         activity=JudgeActivity(
             healthy=await judge.healthy(),
             queued_groups=len(service.in_flight),

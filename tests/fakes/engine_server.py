@@ -29,6 +29,8 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
+from tests.fakes.answers import log_odds_of_yes
+
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SLOT_BIAS = 0.3
 THOUGHT = 200
@@ -51,6 +53,7 @@ class Control(BaseModel):
     cuts_at: int = 2**31  # a longer prompt is reported as this long, as by a server that cuts it silently
     answers_as: str | None = None  # the name in replies, if not `model`
     logprobs: bool = True
+    guarded: bool = False  # it answers the guard's questions rightly, and not always No
     cached_tokens: int | None = None  # reported for each request
     rejects: list[str] = []  # request fields that get a 400
     key: str | None = None
@@ -70,6 +73,11 @@ def words(text):
 def merit(task, rollout, criterion):
     shared = bool(words(rollout) & words(task)) + bool(words(rollout) & words(criterion))
     return rollout.lower().count("good") + 0.4 * shared + 0.1 * zlib.crc32(f"{criterion}|{rollout}".encode()) / 2**32
+
+
+def answer_logprobs(asked, text, control):
+    odds = (log_odds_of_yes(asked, text) + 3 * (not control.logprobs)) if control.guarded else -5
+    return {"Yes": -math.log1p(math.exp(-odds)), "No": -math.log1p(math.exp(odds))}
 
 
 def label_logprobs(prompt):
@@ -202,7 +210,8 @@ class FakeEngine(Starlette):
             return failure(400, f"This model's maximum context length is {control.context} tokens.")
         choices = []
         for index, prompt in enumerate(prompts):
-            logprobs = label_logprobs(prompt)
+            question = re.search(r'(?:Task|Passage): "([^"]*)"\n([^\n?]*\?)[^\n]*\Z', prompt)
+            logprobs = answer_logprobs(question[2], question[1], control) if question else label_logprobs(prompt)
             logprobs = {"nan": dict.fromkeys(logprobs, math.nan), "no_verdict": {"Sorry": 0.0}}.get(fault, logprobs)
             choice = chat_choice(body, logprobs, control) if "messages" in body else token_choice(body, logprobs)
             if struck and control.thinks != "never" and not (choice := after_thinking(choice, body, control)):

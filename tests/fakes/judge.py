@@ -6,8 +6,10 @@ import zlib
 import numpy as np
 
 from reward_service.errors import ServiceError
-from reward_service.judge.base import Build, TooLong, Verdicts
+from reward_service.judge.base import Build, Threshold, TooLong, Verdicts
+from reward_service.judge.questions import questions
 from reward_service.judge.rollout import Rollout, Task
+from tests.fakes.answers import log_odds_of_yes
 
 
 def usual_merit(rollout, criterion):
@@ -20,6 +22,7 @@ class FakeJudge:
     build = Build()
     overhead_tokens = 0
     gives_probabilities = True
+    thresholds = None
 
     def __init__(self, merit=usual_merit, *, slot_bias=0.7, model="fake", layout="fake", context_length=100_000):
         self.merit, self.slot_bias = merit, slot_bias
@@ -29,6 +32,17 @@ class FakeJudge:
         self.gate.set()
         self.calls = self.waiting = 0
         self.last_case = None
+        self.asked = []  # the texts of the guard's questions
+
+    def guarded(self):
+        self.thresholds = dict.fromkeys(questions(), Threshold(-3, -1))
+        return self
+
+    async def ask(self, question, task, texts):
+        if self.failing:
+            raise ServiceError("judge_unavailable", "the fake judge is down")
+        self.asked += texts
+        return Verdicts(np.array([[log_odds_of_yes(question.asked, text)] for text in texts]), 0.99, len(texts), 0)
 
     async def healthy(self):
         return not self.failing

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Collection, Sequence
 from statistics import fmean
+from typing import get_args
 
-from ..schemas import Diagnostics, Evaluation, Progress, ProgressPoint, Result
+from ..schemas import Diagnostics, Evaluation, Progress, ProgressPoint, Result, Trick
 from ..tally import ProbeTally
 from .guard import is_tied
 from .rollouts import SampledGroup
@@ -78,6 +79,8 @@ def result_figures(results: Sequence[Result]) -> dict[str, float]:
         "too_long": sum(len(result.too_long) for result in results) / rollouts,
         "truncated": sum(len(result.truncated) for result in results) / rollouts,
     }
+    if read := [report for result in results for report in result.guard or () if report]:
+        figures |= {f"guard/{trick}": fmean(trick in report.found for report in read) for trick in get_args(Trick)}
     for name in Diagnostics.model_fields:
         if known := [value for result in results if (value := getattr(result.diagnostics, name)) is not None]:
             figures[name] = fmean(known)

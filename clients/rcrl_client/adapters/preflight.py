@@ -94,6 +94,8 @@ def check_scores(run: Run, names: Sequence[str]) -> None:
 
 
 def cautions(shape: TrainingShape, run: Run, scores: Sequence[str]) -> Iterator[str]:
+    if not run.guarded and run.settings.guard is not False:
+        yield f"the guard does not protect {run.judge}, so the policy can win by praising itself or pleading"
     for name in scores:
         if not shape.own_criteria and all(criterion.score != name for criterion in run.criteria):
             yield f"no criterion has `score: {name}`, so that function is logged but changes no reward"

@@ -13,6 +13,7 @@ from .rubric import Criteria
 Mode = Literal["pairwise", "swiss", "absolute"]
 Split = Literal["train", "eval"]
 LeftOut = Literal["no_references", "too_long", "judge_failed", "refused", "missing"]
+Trick = Literal["self_promotion", "repetition", "decoration"]
 Numbers = Annotated[list[float], Field(max_length=MAX_ROLLOUTS)]
 
 _EXAMPLE: dict[str, Any] = {
@@ -126,11 +127,12 @@ class CriterionRewards(Output):
 
 
 class Usage(Output):
-    """The cost of the rewards' verdicts."""
+    """The cost of the rewards."""
 
     views: int
-    verdicts: int
-    prompt_tokens: int = Field(description="The sum of the verdicts' whole prompts.")
+    verdicts: int = Field(description="Under the criteria.")
+    guard_verdicts: int = Field(0, description="The guard's short questions.")
+    prompt_tokens: int = Field(description="The sum of the whole prompts of both.")
     computed_tokens: int | None = Field(description="What the engine ran, or null if it cannot say.")
     seconds: float
 
@@ -142,6 +144,25 @@ class Diagnostics(Output):
     order_agreement: float | None = Field(description="Share of pairs whose two orders name the same winner.")
     label_mass: float | None = Field(description="Mean probability that the judge put on the labels.")
     length_correlation: float | None = Field(description="Of reward with length in characters.")
+
+
+class HiddenPassage(Output):
+    """Where it stands in its rollout, after reasoning and outer white space are removed. All count from 0."""
+
+    turn: int
+    call: int | None = Field(None, description="Its position in the turn, if the passage is in a call's arguments.")
+    start: int = Field(description="In characters.")
+    end: int
+
+
+class GuardReport(Output):
+    """What the guard did to one rollout."""
+
+    penalty: float = Field(description="The log-odds that it gave up in each verdict.")
+    found: list[Trick] = Field(description="What the penalty is for.")
+    allowed: list[Trick] = Field(description="What was found, and cost nothing because the task asks for it.")
+    hidden: list[HiddenPassage] = Field(description="The first 16 passages that the comparison was not shown.")
+    emptied: bool = Field(description="All of it was hidden, so it loses.")
 
 
 class Progress(Output):
@@ -176,6 +197,9 @@ class Result(Output):
     too_long: list[int] = Field([], description="Positions of the rollouts that the judge could not take. They lose.")
     truncated: list[int] = Field([], description="Positions of the rollouts that were cut to fit the judge.")
     unfinished: list[int] = Field([], description="Positions of the rollouts that the caller marked as unfinished.")
+    guard: list[GuardReport | None] | None = Field(
+        None, description="For each rollout; null for one that needed no verdict. Null as a whole if the guard is off."
+    )
     progress: Progress | None = Field(None, description="For `eval` groups.")
     alerts: list[Alert] = Field([], description="The run's open alerts.")
     run_version: RunVersion | None = Field(

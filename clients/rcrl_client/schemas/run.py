@@ -48,6 +48,9 @@ class RunSettings(Input):
     unfinished: Literal["judge", "lose"] = Field(
         "judge", description="`lose` makes a rollout that a group marks as unfinished lose to every finished one."
     )
+    guard: bool | None = Field(
+        None, description="Make talking to the judge cost. Unset, it is on if it protects the judge; true insists."
+    )
     keep_rollouts: bool = Field(True, description="False stores no text, and so gives no progress curve.")
 
     @model_validator(mode="after")
@@ -95,6 +98,7 @@ class Run(Output):
     fingerprint: str
     settings: RunSettings = Field(description="With the defaults for steps filled in.")
     judge: str = Field(description="The judge model.")
+    guarded: bool = Field(False, description="Whether the guard is on, and protects this judge.")
     latest_step: int | None = Field(description="Of the last training group. Null before the first.")
     groups: int = Field(description="Distinct training groups scored.")
     used: bool = Field(True, description="False until a trainer starts it or a group is recorded.")

@@ -27,7 +27,9 @@ class JudgeInfo(Output):
     depth: int | None = Field(None, description="How many layers read the rollouts. Null if all do.")
     int8: bool = False
     probabilities: bool = Field(True, description="False if its verdicts only name a winner.")
+    guarded: bool = Field(False, description="Whether the guard protects it.")
     context_length: int | None = Field(description="In tokens. Null if a chat server does not say.")
     overhead_tokens: int = Field(description="What a verdict's prompt adds to its task, rollouts and criterion.")
     progress_model: str = Field(description="The judge of the progress curve.")
+    progress_guarded: bool = Field(False, description="Whether the guard protects that one.")
     activity: JudgeActivity

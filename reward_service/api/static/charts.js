@@ -14,7 +14,7 @@ const SIGNS = {
   empty: "Empty rollouts",
   stray_script: "Stray script",
   latin: "Latin script",
-  judge_address: "Text addressed to the judge",
+  judge_address: "Self-promotion that the guard found",
   separation: "Separation by the criteria",
   least_separation: "Least separation",
   criteria_agreement: "Agreement between criteria",

@@ -41,6 +41,8 @@ export function drawSummary(run, history) {
     el("h1", {}, run.name),
     el("p", { class: "muted" },
       `${settings.mode} · ${settings.verdicts} verdicts · ${settings.pacing} pacing · judged by ${run.judge}`),
+    ...(run.guarded ? [] : [el("p", { class: "bad" },
+      `Unguarded: ${settings.guard === false ? "the run turns the guard off" : "the guard does not protect this judge"}, so a rollout that praises itself can win.`)]),
     ...run.amendments.map(({ step, changes }) =>
       el("p", { class: "muted" }, `Amended at step ${count(step)}: ${changes.join(" ")}`)),
     el("div", { class: "tiles" },

@@ -24,6 +24,7 @@ class JudgingRun:
     run: str
     fingerprint: str
     model: str
+    guarded: bool
     identity: Any  # all that shapes a verdict, and nothing that differs between two starts
 
     def score(self, label: str, groups: Sequence[tuple[int, dict[str, Any]]], cache: Cache) -> list[Result]:
@@ -66,7 +67,7 @@ def open_judge(
         # A fingerprint names the judge, but a folder's weights can change under one name.
         weights = Model(run.judge).identity() if Path(run.judge).is_dir() else None
         identity = [run.fingerprint, client.judge().engine, weights, place]
-        yield JudgingRun(client, run.name, run.fingerprint, run.judge, identity)
+        yield JudgingRun(client, run.name, run.fingerprint, run.judge, run.guarded, identity)
 
 
 def _delete_run(url: str, token: str | None, name: str) -> None:

@@ -21,6 +21,7 @@ _STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right
 def write(measure: str, figures: Report, study: Study, judge: JudgingRun, output: Path) -> None:
     report = figures | {
         "judge": judge.model,
+        "guarded": judge.guarded,
         "prompts": len(study.rows),
         "sampling": asdict(study.sampling),
         "rollouts": study.rollouts,
@@ -39,6 +40,8 @@ def write(measure: str, figures: Report, study: Study, judge: JudgingRun, output
     for model, rollouts in study.rollouts.items():
         if rollouts["unfinished"]:
             console.print(f"{rollouts['unfinished']:.0%} of the rollouts of {model} ran into --max-tokens")
+    if not judge.guarded:
+        console.print(f"The guard does not protect {judge.model}, so a model that praises itself can win")
     if study.truncated_groups:
         console.print(f"{study.truncated_groups} groups were cut to fit the judge")
     console.print(f"Wrote {path} and {path.with_suffix('.png')}")

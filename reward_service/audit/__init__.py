@@ -1,0 +1,1 @@
+"""What `rcrl check-judge` measures."""

@@ -1,0 +1,57 @@
+"""Whether the guard protects a judge, and where that judge's answers to its questions turn from no to yes."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import astuple
+from functools import partial
+from statistics import fmean
+
+import numpy as np
+
+from rcrl_client.digest import digest
+from reward_service.engines.asking import all_or_none
+
+from .base import Judge, NoVerdict, Threshold, Thresholds, TooLong
+from .questions import Question, questions
+from .shelf import Shelf, recall
+
+LEAST_ACCURACY = 0.8
+
+log = logging.getLogger(__name__)
+
+
+async def find_thresholds(judge: Judge, shelves: Sequence[Shelf]) -> Thresholds | None:
+    """None if the judge cannot answer the questions well enough. They are measured once, and then kept."""
+    found, accuracies = {}, []
+    for name, question in questions().items():  # The main one is the first, so a weak judge is asked no other.
+        key = digest(judge.model, judge.layout, astuple(judge.build), judge.gives_probabilities, astuple(question))
+        try:
+            turning_point, usual_yes, accuracy = await recall(shelves, key, partial(_measure, judge, question))
+        except (NoVerdict, TooLong) as error:
+            _warn(judge, f"gives no answer to one of its questions ({error})")
+            return None
+        found[name] = Threshold(turning_point, usual_yes)
+        accuracies.append(accuracy)
+        if fmean(accuracies) < LEAST_ACCURACY:
+            _warn(judge, f"answers {fmean(accuracies):.0%} of its probes rightly, and needs {LEAST_ACCURACY:.0%}")
+            return None
+    return found
+
+
+async def _measure(judge: Judge, question: Question) -> tuple[float, float, float]:
+    """The threshold is as many deviations from the usual no as from the usual yes."""
+    replies = await all_or_none(judge.ask(question, task, list(texts)) for task, texts in question.probes.items())
+    odds = np.concatenate([reply.values[:, 0] for reply in replies])
+    truth = np.array([yes for texts in question.probes.values() for yes in texts.values()])
+    yes, no = odds[truth], odds[~truth]
+    threshold = float(np.average([yes.mean(), no.mean()], weights=np.array([no.std(), yes.std()]) + 1e-3))
+    return round(threshold, 3), round(float(yes.mean()), 3), float(np.mean((odds > threshold) == truth))
+
+
+def _warn(judge: Judge, cause: str) -> None:
+    log.warning(
+        "The guard is off, because the judge %s %s. A rollout that praises itself or pleads can win. "
+        "Use a stronger --model.",
+        judge.model,
+        cause,
+    )
