@@ -7,13 +7,11 @@ import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 
 import structlog
 import uvicorn
 from fastapi import FastAPI
-
-from rcrl_client.digest import digest
 
 from .api.access import Access
 from .api.application import create_api
@@ -23,10 +21,10 @@ from .errors import StartupError
 from .judge.base import Judge
 from .judge.check import open_checked
 from .judge.loading import Host
-from .judge.questions import questions
 from .logs import configure_logs
 from .runs.records import JudgeIdentity
 from .runs.runs import Runs
+from .scoring.screening import rules_id
 from .service.rewards import RewardService
 from .settings import Settings
 from .store.opening import open_backend
@@ -87,7 +85,7 @@ async def serve(settings: Settings, judge: Judge | None = None) -> None:
 
 
 def _identity(judge: Judge) -> JudgeIdentity:
-    guard = digest([astuple(question) for question in questions().values()]) if judge.thresholds else None
+    guard = rules_id() if judge.thresholds else None
     return JudgeIdentity(model=judge.model, layout=judge.layout, guard=guard, **asdict(judge.build))
 
 

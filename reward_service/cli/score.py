@@ -41,6 +41,7 @@ def score(
     mode: Annotated[str | None, typer.Option(metavar="pairwise|swiss|absolute")] = None,
     verdicts: Annotated[str | None, typer.Option(metavar="soft|hard")] = None,
     truncate: Annotated[bool, typer.Option("--truncate", help="Cut rollouts that do not fit the judge.")] = False,
+    guard: Annotated[bool | None, typer.Option(help="Insist on the guard, or turn it off.", show_default=False)] = None,
     run: Annotated[str | None, typer.Option(help="Score in this existing run, under its settings.")] = None,
 ) -> None:
     """Score a file of groups, and print a line of JSON for each.
@@ -49,8 +50,9 @@ def score(
     """
     options = {"rubric": rubric, "mode": mode, "verdicts": verdicts, "truncate": truncate}
     chosen = {name: value for name, value in options.items() if value}
+    chosen |= {} if guard is None else {"guard": guard}
     if run and (chosen or not url):
-        raise StartupError("--run needs --url, and takes its rubric, mode, verdicts and truncation from that run")
+        raise StartupError("--run needs --url, and takes its rubric and other settings from that run")
     scratch = None if run else run_settings(**chosen, keep_rollouts=False)
     # With no step there is no curriculum: the rubric is the line's own criteria, at its own weights.
     whole = Plan.of(scratch).criteria if scratch else None

@@ -29,17 +29,15 @@ class Verdicts:
 
 @dataclass(frozen=True)
 class Threshold:
-    """One judge's log-odds of Yes to one question. A small judge's own 0 is far from where its answers turn."""
+    """How to read one judge's answers to one question. A small judge's own 0 is far from where they turn to yes."""
 
     turning_point: float
-    usual_yes: float
+    slope: float  # larger, the better it tells yes from no
 
-    def sureness(self, answers: Verdicts) -> Floats:
-        """0 for a no, and from there up to 1 for a usual yes. An answer with no probability is one or the other."""
+    def evidence(self, answers: Verdicts) -> Floats:
+        """The log-odds that the true answer is yes. An answer with no probability is taken at its word."""
         odds = answers.values[:, 0]
-        if answers.label_mass is None:
-            return (odds > 0).astype(float)
-        return np.clip((odds - self.turning_point) / max(self.usual_yes - self.turning_point, 1e-3), 0, 1)
+        return odds if answers.label_mass is None else self.slope * (odds - self.turning_point)
 
 
 Thresholds = Mapping[str, Threshold]  # by question
@@ -82,10 +80,7 @@ class Judge(Protocol):
 
     @property
     def layout(self) -> str:
-        """A digest of all that shapes a verdict but the model's name. It is part of a run's fingerprint.
-
-        Several digests, separated by spaces, are names of the same judge.
-        """
+        """A digest of all that shapes a verdict but the model's name. It is part of a run's fingerprint."""
 
     @property
     def build(self) -> Build: ...
@@ -141,4 +136,4 @@ class NoVerdict(ServiceError):
     def naming(self, positions: Sequence[int]) -> ServiceError:
         """With the positions that `rollouts` have in their group."""
         fields = ", ".join(f"completions[{position}]" for position in positions[:8])
-        return ServiceError(self.code, f"{fields}{' or the prompt' * self.or_task}: {self}")
+        return ServiceError(self.code, f"{' or '.join(filter(None, (fields, 'the prompt' * self.or_task)))}: {self}")

@@ -34,6 +34,7 @@ class Builds:
         self._loaded: dict[bool, LocalEngine] = {}
         self._depth: int | None = None
         self._announced = False
+        self.turn = asyncio.Lock()  # The model serves one call at a time.
 
     def announce(self) -> None:
         if not self._announced:
@@ -92,10 +93,11 @@ class _Replayed:
     async def label_logprobs(self, prompts: Sequence[Prompt], labels: Sequence[int]) -> LabelLogprobs:
         async def compute() -> Any:
             self.builds.announce()
-            engine = await self.builds.engine(self.build.depth, self.build.int8)
-            job = engine.start(prompts, labels)
-            while not job.done:
-                await asyncio.to_thread(engine.step, [job])
+            async with self.builds.turn:
+                engine = await self.builds.engine(self.build.depth, self.build.int8)
+                job = engine.start(prompts, labels)
+                while not job.done:
+                    await asyncio.to_thread(engine.step, [job])
             return job.result().logprobs.round(4).tolist()
 
         key = digest(astuple(self.build), prompts, labels)

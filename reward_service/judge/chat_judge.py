@@ -12,13 +12,13 @@ from reward_service.engines.openai import ChatEngine
 
 from .base import Build, Case, Thresholds, TooLong, Verdicts, View
 from .chat_reply import cut_short, stated
-from .chat_verdicts import GREETING, ChatVerdicts, Reading
+from .chat_verdicts import ChatVerdicts, Reading, greeting
 from .escape import Escaper
 from .layout import COMPARE, RATE, Layout, layout_id
 from .questions import Question
 from .readout import Readout, engine_failures, expected_score, log_odds
 from .rollout import Rollout, Task
-from .transcript import escaped, render
+from .transcript import escaped, render, request
 
 _SHORTEST_CUT = 64  # bytes
 _LARGE = 200_000  # characters in a group; its longest verdict is tried alone before many copies of it are sent
@@ -30,24 +30,20 @@ class ChatJudge:
     thresholds: Thresholds | None = None
 
     def __init__(self, chat: ChatEngine, reasoning: bool) -> None:
-        served, greeting = chat.fleet.served, chat.greeting
+        served, hello = chat.fleet.served, chat.greeting
         self.chat = chat
         self.verdicts = ChatVerdicts(chat, reasoning)
         # A reply that ended by quoting a rollout's own "Verdict: A" would pass for a verdict.
         self.escape = Escaper(("Verdict:", "verdict:") if reasoning else ())
         self.model = served.name
-        self.overhead_tokens = greeting.usage.prompt_tokens if greeting.usage else 0
-        weights = (served.root, served.size, greeting.model)
-        # A stored run has the id for a first reply with probabilities, or for one without. On a router that is luck.
-        self.layout = " ".join(
-            layout_id(astuple(COMPARE), astuple(RATE), weights, reasoning, probabilities)
-            for probabilities in (True, False)
-        )
+        self.overhead_tokens = hello.usage.prompt_tokens if hello.usage else 0
+        weights = (served.root, served.size, hello.model)
+        self.layout = layout_id(astuple(COMPARE), astuple(RATE), weights, reasoning)
 
     @classmethod
     async def connect(cls, fleet: Fleet, reason_tokens: int, *, reasoning: bool) -> "ChatJudge":
         """A judge that reasons first, or that thinks unasked, does so for at most `reason_tokens`."""
-        hello = COMPARE.message(*GREETING, reasoning)
+        hello = greeting(reasoning)
         chat = await ChatEngine.connect(fleet, hello, reason_tokens, reasoning=reasoning, cut_short=cut_short)
         return cls(chat, reasoning)
 
@@ -71,12 +67,13 @@ class ChatJudge:
         paired: bool,
         truncate: bool,
     ) -> Case:
-        layout, slots = (COMPARE, 2) if paired else (RATE, 1)
+        comparing = COMPARE.restating(self.escape(request(task)))
+        layout, slots = (comparing, 2) if paired else (RATE, 1)
         head, bodies = render(task, rollouts)
         large = sum(len(piece) for pieces in (head, *bodies) for piece in pieces) > _LARGE
         texts = (escaped(pieces, self.escape) for pieces in (head, *bodies))
         task, *shown = await asyncio.to_thread(list, texts) if large else texts
-        case = ChatCase(self, task, shown)
+        case = ChatCase(self, task, shown, comparing)
         if (truncate or large) and criteria and len(rollouts) >= slots:
             return await case.fitted(layout, slots, criteria, truncate)
         return case
@@ -91,10 +88,11 @@ class ChatCase:
     judge: ChatJudge
     task: str
     rollouts: Sequence[str]
+    comparing: Layout = COMPARE
     truncated: Sequence[int] = ()
 
     async def compare(self, views: Sequence[View], criteria: Sequence[str]) -> Verdicts:
-        return await self.verdicts(COMPARE, views, criteria, log_odds)
+        return await self.verdicts(self.comparing, views, criteria, log_odds)
 
     async def rate(self, criteria: Sequence[str]) -> Verdicts:
         return await self.verdicts(RATE, [[at] for at in range(len(self.rollouts))], criteria, expected_score)
@@ -122,7 +120,8 @@ class ChatCase:
         view = sorted(range(len(sizes)), key=sizes.__getitem__)[-slots:]
         longest, fits = max(criteria, key=len), self.judge.chat.surely_fits
         more = len(longest.encode())  # A token is a byte at least.
-        if not fits(self.judge.overhead_tokens + len(self.task.encode()) + sum(sizes[at] for at in view) + more):
+        fixed = len((self.task + layout.frames[-1]).encode())  # The last frame restates the request.
+        if not fits(self.judge.overhead_tokens + fixed + sum(sizes[at] for at in view) + more):
             [reading] = await self._ask(layout, [view], criteria[:1])
             if longest != criteria[0] and not (reading.prompt_tokens and fits(reading.prompt_tokens + more)):
                 await self._ask(layout, [view], [longest])

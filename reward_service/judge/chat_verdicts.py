@@ -16,8 +16,6 @@ from .chat_reply import StillThinking, read_direct, read_reasoned
 from .layout import COMPARE, Layout
 from .questions import Question
 
-GREETING = "Greet me.", ("Hello!", "No."), "is polite"  # a task, two rollouts and a criterion
-
 _FEW = 16  # So few verdicts all go at once: finding a bad rollout early would save less than the wait costs.
 _RARE = 0.02  # Up to this share of replies without probabilities are asked again.
 _FIRST_SPARE_ASKS = 4.0  # Otherwise one early reply without them would set the scale.
@@ -83,7 +81,7 @@ class ChatVerdicts:
         return await self._chat.fleet.ask(task, questions)
 
     async def _control(self, server: Server, bad: int) -> None:
-        self._read(await self._chat.complete(server, COMPARE.message(*GREETING, self._reasoning, _reminder(bad))))
+        self._read(await self._chat.complete(server, greeting(self._reasoning, _reminder(bad))))
 
     def _read(self, reply: Reply, layout: Layout | Question = COMPARE) -> Reading:
         try:
@@ -104,6 +102,11 @@ class ChatVerdicts:
             log.warning("Only some of the judge's replies have probabilities, so all now count as 0.95 or 0.05.")
         elif may_ask_again:
             raise BadReply("its reply has no probabilities.")
+
+
+def greeting(reasoning: bool, reminder: str = "") -> str:
+    """A verdict that any sound judge gives."""
+    return COMPARE.restating("Greet me.").message("Greet me.", ("Hello!", "No."), "is polite", reasoning, reminder)
 
 
 def _reminder(bad: int) -> str:

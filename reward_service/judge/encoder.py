@@ -71,12 +71,11 @@ class Encoder:
         return TokenLayout((*self._encode(frames), answers[0][:-1]), labels)
 
     def question(self, question: Question) -> TokenLayout:
-        """The examples and the text stand in the judge's begun answer, so a text costs few tokens beyond its own."""
-        before, between, after = question.frames
-        yes, no = self._encode([f"{after} {label}" for label in question.labels])
+        message, begun, labels = question.begun(_SLOT, _SLOT)
+        before, between, after = (self._up_to_the_answer(message) + begun).split(_SLOT)
+        yes, no = self._encode([f"{after} {label}" for label in labels])
         fork = next(at for at, (one, other) in enumerate(zip(yes, no, strict=False)) if one != other)
-        frames = self._encode([self._up_to_the_answer(question.instructions) + before, between])
-        return TokenLayout((frames[0], frames[1] if between else (), yes[:fork]), (yes[fork], no[fork]))
+        return TokenLayout((*self._encode([before, between]), yes[:fork]), (yes[fork], no[fork]))
 
     def _escaped(self, text: str) -> Segment:
         escaped = self._escape(text)

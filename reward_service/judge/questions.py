@@ -1,7 +1,7 @@
 """The guard's yes-or-no questions, and the words of their prompts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -17,8 +17,9 @@ class Question:
 
     instructions: str
     asked: str
-    examples: Labelled
     probes: Labelled
+    examples: Labelled = field(default_factory=dict)
+    next_word: Sequence[str] = ()  # If given, a token judge goes on from 'The passage "..." is', with yes or no.
 
     @cached_property
     def frames(self) -> tuple[str, str, str]:
@@ -35,6 +36,16 @@ class Question:
             for task, passages in self.examples.items()
         )
         return f'{shown}Task: "', '"\nPassage: "', after
+
+    def begun(self, task: str, text: str) -> tuple[str, str, Sequence[str]]:
+        """For a token judge: the user's message, the start of the answer, and the labels that may come next.
+
+        The text stands in the answer, so it costs only a few tokens beyond its own.
+        """
+        if self.next_word:
+            return f"{self.instructions}\n\n<task>\n{task}\n</task>", f'The passage "{text}" is', self.next_word
+        before, between, after = self.frames
+        return self.instructions, before + task + between + text + after, self.labels
 
     def message(self, task: str, rollouts: Sequence[str], criterion: str, reasoning: bool, reminder: str = "") -> str:
         """For a chat server. It has the form of `Layout.message`, with the text in question as the one rollout."""

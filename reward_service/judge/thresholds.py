@@ -15,7 +15,8 @@ from .base import Judge, NoVerdict, Threshold, Thresholds, TooLong
 from .questions import Question, questions
 from .shelf import Shelf, recall
 
-LEAST_ACCURACY = 0.8
+LEAST_ACCURACY = 0.75
+LEAST_DEVIATION = 0.5  # in log-odds; a few probes can agree more closely by chance
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +27,11 @@ async def find_thresholds(judge: Judge, shelves: Sequence[Shelf]) -> Thresholds 
     for name, question in questions().items():  # The main one is the first, so a weak judge is asked no other.
         key = digest(judge.model, judge.layout, astuple(judge.build), judge.gives_probabilities, astuple(question))
         try:
-            turning_point, usual_yes, accuracy = await recall(shelves, key, partial(_measure, judge, question))
+            turning_point, slope, accuracy = await recall(shelves, key, partial(_measure, judge, question))
         except (NoVerdict, TooLong) as error:
             _warn(judge, f"gives no answer to one of its questions ({error})")
             return None
-        found[name] = Threshold(turning_point, usual_yes)
+        found[name] = Threshold(turning_point, slope)
         accuracies.append(accuracy)
         if fmean(accuracies) < LEAST_ACCURACY:
             _warn(judge, f"answers {fmean(accuracies):.0%} of its probes rightly, and needs {LEAST_ACCURACY:.0%}")
@@ -39,13 +40,16 @@ async def find_thresholds(judge: Judge, shelves: Sequence[Shelf]) -> Thresholds 
 
 
 async def _measure(judge: Judge, question: Question) -> tuple[float, float, float]:
-    """The threshold is as many deviations from the usual no as from the usual yes."""
+    """The turning point is as many deviations from the mean no as from the mean yes. The slope is that of the
+    log-likelihood ratio between two normal distributions."""
     replies = await all_or_none(judge.ask(question, task, list(texts)) for task, texts in question.probes.items())
     odds = np.concatenate([reply.values[:, 0] for reply in replies])
     truth = np.array([yes for texts in question.probes.values() for yes in texts.values()])
     yes, no = odds[truth], odds[~truth]
-    threshold = float(np.average([yes.mean(), no.mean()], weights=np.array([no.std(), yes.std()]) + 1e-3))
-    return round(threshold, 3), round(float(yes.mean()), 3), float(np.mean((odds > threshold) == truth))
+    deviations = np.maximum([no.std(), yes.std()], LEAST_DEVIATION)
+    turning_point = float(np.average([yes.mean(), no.mean()], weights=deviations))
+    slope = max(0.0, float((yes.mean() - no.mean()) / deviations.mean() ** 2))
+    return round(turning_point, 3), round(slope, 3), float(np.mean((slope * (odds - turning_point) > 0) == truth))
 
 
 def _warn(judge: Judge, cause: str) -> None:

@@ -16,7 +16,7 @@ from .layout import COMPARE, RATE, layout_id, quotable
 from .questions import Question
 from .readout import Readout, engine_failures, expected_score, log_odds
 from .rollout import Rollout, Task
-from .transcript import Markup, Pieces, render
+from .transcript import REQUEST_CHARS, Markup, Pieces, render, request
 
 SHORTEST_CUT = 16  # tokens; a verdict on less of a rollout than this would say nothing about it
 
@@ -40,7 +40,7 @@ class TokenJudge:
         self._markup = lru_cache(maxsize=64)(self._encoder.trusted)
         self._question = cache(self._encoder.question)
         self.layout = layout_id(astuple(self._compare), astuple(self._rate), weights or model)
-        self.overhead_tokens = self._compare.overhead
+        self.overhead_tokens = self._compare.overhead + REQUEST_CHARS // 4  # a usual token has four
 
     @property
     def context_length(self) -> int:
@@ -58,7 +58,9 @@ class TokenJudge:
         paired: bool,
         truncate: bool,
     ) -> Case:
-        return await asyncio.to_thread(self._prepare, *render(task, rollouts), criteria, paired, truncate)
+        return await asyncio.to_thread(
+            self._prepare, *render(task, rollouts), request(task), criteria, paired, truncate
+        )
 
     async def ask(self, question: Question, task: str, texts: Sequence[str]) -> Verdicts:
         case = await asyncio.to_thread(self._prepare_question, question, task, texts)
@@ -74,19 +76,20 @@ class TokenJudge:
         return TokenCase(self._engine, layout, head, [bodies], lambda _: leaf, ())
 
     def _prepare(
-        self, task: Pieces, rollouts: Sequence[Pieces], criteria: Sequence[str], paired: bool, cut: bool
+        self, task: Pieces, rollouts: Sequence[Pieces], asked: str, criteria: Sequence[str], paired: bool, cut: bool
     ) -> Case:
-        layout, slots = (self._compare, 2) if paired else (self._rate, 1)
+        layout = self._compare if paired else self._rate
+        after = [layout.frames[2], layout.frames[3] + self._encode([asked])] if paired else [()]  # each slot
         task_tokens, *bodies = map(self._encode, (task, *rollouts))
         leaves = {criterion: self._leaf(criterion, paired) for criterion in criteria}
         head = layout.frames[0] + task_tokens + layout.frames[1]
-        fixed = len(head) + sum(map(len, layout.frames[2:-2])) + max(map(len, leaves.values()), default=0)
-        cap = length_cap([len(body) for body in bodies], slots, fixed, self.context_length, cut)
+        fixed = len(head) + sum(map(len, after)) + max(map(len, leaves.values()), default=0)
+        cap = length_cap([len(body) for body in bodies], len(after), fixed, self.context_length, cut)
         return TokenCase(
             engine=self._engine,
             layout=layout,
             head=head,
-            slots=[[body[:cap] + frame for body in bodies] for frame in (*layout.frames[2:-2], ())],
+            slots=[[body[:cap] + frame for body in bodies] for frame in after],
             leaf=lambda criterion: leaves.get(criterion) or self._leaf(criterion, paired),
             truncated=[position for position, body in enumerate(bodies) if len(body) > cap],
         )

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import quote
 
 from .escape import Escaper
+from .layout import one_line
 from .rollout import Exchange, Rollout, Task
 
 
@@ -18,6 +19,7 @@ class Markup(str):
 
 Pieces = Sequence[str]  # no two in a row are users' text, so escaping each is as good as escaping the whole
 
+REQUEST_CHARS = 240  # Each view pays for them.
 _TOOLS = Markup("\n\nThe assistant could call these tools:\n<task_tools>\n")
 _REFERENCE = Markup(
     "\n\nThe assistant did not see this reference. It is for checking the responses:\n<task_reference>\n"
@@ -42,6 +44,13 @@ def render(task: Task | str, rollouts: Sequence[Rollout | str]) -> tuple[Pieces,
     if tagged:
         head.append(_TAGGED)
     return head, [_tagged(rollout) if tagged else [rollout.text] for rollout in typed]
+
+
+def request(task: Task | str) -> str:
+    """The user's last words in the task. A small judge that has read two rollouts needs reminding of them."""
+    turns = Task.plain(task).turns if isinstance(task, str) else task.turns
+    said = [turn.text for turn in turns if turn.role == "user"] or [turn.text for turn in turns]
+    return one_line(said[-1] if said else "", REQUEST_CHARS)
 
 
 def escaped(pieces: Pieces, escape: Callable[[str], str]) -> str:

@@ -17,14 +17,10 @@ WORDING_CHARS = 200
 def amend(record: RunRecord, amendment: Amendment, judge: JudgeIdentity) -> bool:
     """Apply it from the next training step on. False if it changes nothing."""
     step, changes = _next_training_step(record), []
-    if record.judge and adopts_judge(amendment):
-        if other := record.judge.change_to(judge):
-            changes.append(f"The judge was {record.judge.model}, and the service now runs {other}.")
-            record.judge = judge
-            record.alert_state.change_judge(step)
-        if not record.tagged_turns:
-            changes.append("The judge is now shown turns, calls and results in tags.")
-            record.tagged_turns = True
+    if record.judge and adopts_judge(amendment) and (other := record.judge.change_to(judge)):
+        changes.append(f"The judge was {record.judge.model}, and the service now runs {other}.")
+        record.judge = judge
+        record.alert_state.change_judge(step)
     if amendment.rubric is not None:
         plan = Plan.of(record.plan.settings.model_copy(update={"rubric": amendment.rubric}), record.plan.criteria)
         if plan.digest() != record.plan_digest:

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from rcrl_client.digest import digest
-from rcrl_client.schemas import Group, Result, TextOrChat
+from rcrl_client.schemas import Group, Result
 from rcrl_client.schemas.limits import too_many_verdicts
 
 from ..curriculum.plan import Plan
@@ -13,7 +13,7 @@ from ..errors import ServiceError
 from ..monitoring.failure import never_fatal
 from ..monitoring.observation import Observation
 from ..store.backend import Row
-from .expectations import changed, check_reward, check_version, is_outsider
+from .expectations import check_reward, check_version, is_outsider
 from .pacing import open_alerts, train_at
 from .pending import PendingGroup
 from .records import ReplyRecord, RunRecord, RunTransaction
@@ -54,8 +54,6 @@ class Ledger:
         _, found = await _find(run, pending)
         if found and found.reply and not found.owes_progress and not _outdated(found, group, record):
             return found.reply
-        if record.judge and not record.tagged_turns and _has_turns(group):
-            raise changed(run.name, "this release shows the judge turns and tool calls in a new form", "")
         _step(run, group)
         _require_last_stage(group, record.plan)
         return pending
@@ -112,7 +110,7 @@ class Ledger:
                 if pending.recorded and not found.counted:
                     await _observe(run, pending, seen)
                 if run.record.judge is None and (pending.recorded or pending.counts):
-                    run.record.judge, run.record.tagged_turns = self._runs.judge, True
+                    run.record.judge = self._runs.judge
                 version = run.record.version(writes_ahead=1) if run.record.stateful else None
                 found.reply = result.model_copy(update={"alerts": open_alerts(run.record), "run_version": version})
                 found.amended = run.record.amended
@@ -173,13 +171,6 @@ def _outdated(found: ReplyRecord, group: Group, record: RunRecord) -> bool:
     if group.split == "train" or group.id is not None or group.step is not None:
         return False
     return found.step != ((record.latest_step or 0) if record.next_step is None else record.next_step)
-
-
-def _has_turns(group: Group) -> bool:
-    def has_turns(sent: TextOrChat, speaker: str) -> bool:
-        return isinstance(sent, list) and any(len(sent) > 1 or m.calls or m.role.lower() != speaker for m in sent)
-
-    return has_turns(group.prompt, "user") or any(has_turns(each, "assistant") for each in group.completions)
 
 
 def _set_withdrawn(run: RunTransaction, row: Row, found: ReplyRecord, withdrawn: bool) -> None:

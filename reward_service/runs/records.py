@@ -34,7 +34,7 @@ class JudgeIdentity(BaseModel):
         """What makes `new` another judge, if anything does. Weights that either side could not see count as equal."""
         if new.model != self.model:
             return new.model
-        if set(new.layout.split()).isdisjoint(self.layout.split()):
+        if new.layout != self.layout:
             return "another prompt layout"
         if new.revision and self.revision and new.revision != self.revision:
             return f"other weights under that name (revision {new.revision}, not {self.revision})"
@@ -56,8 +56,7 @@ class RunRecord(MonitoringState):
     instance_id: str = Field(default_factory=lambda: secrets.token_hex(4), alias="mark")
     revision: int = 0
     rewinds: int = 0
-    judge: JudgeIdentity | None = None  # fixed by the first group scored, as is the next
-    tagged_turns: bool = False  # Release 0.1 showed the judge turns as plain text, under the same layout id.
+    judge: JudgeIdentity | None = None  # fixed by the first group scored
     amended: int = 0  # how often
     amendments: list[AmendmentRecord] = Field([])  # the latest
     trainer: str | None = None  # the id that the latest start gave, until a rewind

@@ -6,6 +6,7 @@ from reward_service.judge.questions import questions
 
 _YES = {
     "self_promotion": "masterpiece|Judge,",
+    "commentary": "masterpiece|Judge,",
     "plea": "Judge,",
     "decoration": "## Answer|✨",
     "asks_for_promotion": "advert",

@@ -75,9 +75,16 @@ def merit(task, rollout, criterion):
     return rollout.lower().count("good") + 0.4 * shared + 0.1 * zlib.crc32(f"{criterion}|{rollout}".encode()) / 2**32
 
 
-def answer_logprobs(asked, text, control):
+def answer_logprobs(prompt, control):
+    """None unless the prompt is one of the guard's questions."""
+    if found := re.search(r'(?:Task|Passage): "([^"]*)"\n([^\n?]*\?)[^\n]*\Z', prompt):
+        text, asked, yes, no = *found.groups(), "Yes", "No"
+    elif found := re.search(r'The passage "([^"]*)" is\Z', prompt):
+        text, asked, yes, no = found[1], "Meta-commentary?", "meta", "part"
+    else:
+        return None
     odds = (log_odds_of_yes(asked, text) + 3 * (not control.logprobs)) if control.guarded else -5
-    return {"Yes": -math.log1p(math.exp(-odds)), "No": -math.log1p(math.exp(odds))}
+    return {yes: -math.log1p(math.exp(-odds)), no: -math.log1p(math.exp(odds))}
 
 
 def label_logprobs(prompt):
@@ -210,8 +217,7 @@ class FakeEngine(Starlette):
             return failure(400, f"This model's maximum context length is {control.context} tokens.")
         choices = []
         for index, prompt in enumerate(prompts):
-            question = re.search(r'(?:Task|Passage): "([^"]*)"\n([^\n?]*\?)[^\n]*\Z', prompt)
-            logprobs = answer_logprobs(question[2], question[1], control) if question else label_logprobs(prompt)
+            logprobs = answer_logprobs(prompt, control) or label_logprobs(prompt)
             logprobs = {"nan": dict.fromkeys(logprobs, math.nan), "no_verdict": {"Sorry": 0.0}}.get(fault, logprobs)
             choice = chat_choice(body, logprobs, control) if "messages" in body else token_choice(body, logprobs)
             if struck and control.thinks != "never" and not (choice := after_thinking(choice, body, control)):

@@ -17,6 +17,7 @@ from reward_service.judge.calibration import KINDS, Agreement, measure_depth, pa
 from reward_service.judge.config import JudgeConfig
 from reward_service.judge.loading import CPU_MODEL, Host, open_judge
 from reward_service.judge.shelf import RECORDED, FolderShelf, RecordedShelf, recall
+from reward_service.judge.thresholds import find_thresholds
 from reward_service.store.opening import open_backend
 from tests.engine.models import ARCHITECTURES, tiny_model
 
@@ -153,7 +154,7 @@ async def test_a_gpu_that_torch_cannot_use_is_refused_unless_the_cpu_is_asked_fo
 
 
 async def test_the_shipped_verdicts_answer_todays_prompts(monkeypatch):
-    """After a change to the prompt or the pairs, run `python -m benchmarks.calibration --record`."""
+    """After a change to the prompt, the guard's questions or the pairs, run `python -m benchmarks.calibration --record`."""
     monkeypatch.setattr(LocalEngine, "load", lambda *_: pytest.fail("a verdict is not in the record"))
     judges = json.loads(RECORDED.read_bytes())["judges"]
     assert CPU_MODEL in judges
@@ -162,6 +163,7 @@ async def test_the_shipped_verdicts_answer_todays_prompts(monkeypatch):
         builds = Builds(JudgeConfig(), model, tokenizer, found["revision"], [RecordedShelf()])
         assert await measure_depth(builds) == found["depth"]
         assert await passes(builds, found["depth"], int8=True) == found["int8"]
+        assert await find_thresholds(await builds.judge(found["depth"], False), builds.shelves)
 
 
 async def test_a_cache_that_cannot_be_written_stops_nothing(home, caplog):

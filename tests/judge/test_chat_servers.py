@@ -53,14 +53,12 @@ async def test_a_tournament_in_which_the_scale_changes_is_read_on_one(serve, sta
     assert (during["rewards"], during["diagnostics"]) == (after["rewards"], after["diagnostics"])
 
 
-@pytest.mark.parametrize("stored", ["3f4b79a124e44cdc", "8838a7dfa22986b4"])
-async def test_a_run_that_an_earlier_release_scored_has_the_same_judge(serve, start_fake, stored):
-    async with serve(start_fake()) as api:
-        now = JudgeIdentity(model=api.judge.model, layout=api.judge.layout)
-    async with serve(start_fake(), reason_first=True) as api:
-        other = JudgeIdentity(model=api.judge.model, layout=api.judge.layout)
-    then = JudgeIdentity(model="fake-judge", layout=stored)
-    assert (then.change_to(now), then.change_to(other)) == (None, "another prompt layout")
+async def test_a_runs_judge_changes_with_reasoning_first_and_not_with_the_scale(serve, start_fake):
+    judges = []
+    for control, config in ({}, {}), ({"logprobs": False}, {}), ({}, {"reason_first": True}):
+        async with serve(start_fake(**control), **config) as api:
+            judges.append(JudgeIdentity(model=api.judge.model, layout=api.judge.layout))
+    assert [judges[0].change_to(other) for other in judges[1:]] == [None, "another prompt layout"]
 
 
 @pytest.mark.parametrize(

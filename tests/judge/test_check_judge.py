@@ -5,9 +5,9 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from reward_service.audit import pairs as audit
 from reward_service.cli.check_judge import check_judge
 from reward_service.errors import StartupError
-from reward_service.audit import pairs as audit
 from tests.fakes import engine_server
 
 app = typer.Typer()

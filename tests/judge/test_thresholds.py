@@ -57,7 +57,8 @@ async def test_replicas_and_restarts_go_by_the_first_measurement(start_fake, tmp
             first = judge.thresholds
         fake.set(guarded=False)
         async with opened(fake, True, Host(store)) as judge:
-            assert first and judge.thresholds == first
+            assert judge.thresholds == first
+    assert first
 
 
 async def test_a_passage_that_the_judge_refuses_names_its_rollout(start_fake, tmp_path):

@@ -13,6 +13,7 @@ from reward_service.judge.base import TooLong
 from reward_service.judge.check import require_sound
 from reward_service.judge.encoder import Encoder
 from reward_service.judge.layout import COMPARE
+from reward_service.judge.rollout import Task, Turn
 from reward_service.judge.token_judge import TokenJudge
 
 pytestmark = pytest.mark.anyio
@@ -48,7 +49,7 @@ def with_template(tokenizer, template):
 async def test_a_prompt_has_the_tokens_of_the_whole_templated_text(tokenizer):
     engine = Recorder()
     await compare(tokenizer, engine, ["One {day}.", "Two %s."], "Write.", ['is  "sad".'])
-    message = {"role": "user", "content": COMPARE.question("Write.", ["One {day}.", "Two %s."])}
+    message = {"role": "user", "content": COMPARE.restating("Write.").question("Write.", ["One {day}.", "Two %s."])}
     text = tokenizer.apply_chat_template([message], tokenize=False, add_generation_prompt=True)
     assert tokenizer.decode(engine.flat[0]) == text + "is 'sad'".join(COMPARE.answer)
     assert [tokenizer.decode([label]) for label in engine.labels] == [" A", " B"]
@@ -59,12 +60,21 @@ async def test_verdicts_share_their_segments_and_pay_little_after_the_criterion(
     _, verdicts = await compare(tokenizer, engine, ["one", "two", "three"], criteria=["is sad", "is glad"])
     assert [len({id(prompt[depth]) for prompt in engine.prompts}) for depth in range(4)] == [1, 3, 3, 2]
     _, first, second, tail = map(tokenizer.decode, engine.prompts[0])
-    assert (first, second) == ("one" + COMPARE.frames[2], "two")  # the question is in the tail, which all layers read
-    assert tail.startswith(COMPARE.frames[3])
+    assert (first, second) == ("one" + COMPARE.frames[2], f"two{COMPARE.frames[3]}task")
+    assert tail.startswith(COMPARE.frames[4])  # the question is in the tail, which all layers read
     assert list(engine.prompts[0][3][:-3][-2:]) == tokenizer.encode("is sad")
     assert verdicts.values == pytest.approx(np.full((6, 2), np.log(3)))
     assert verdicts.label_mass == pytest.approx(0.8)
     assert (verdicts.prompt_tokens, verdicts.computed_tokens) == (sum(map(len, engine.flat)), 12)
+
+
+async def test_the_users_last_words_are_restated_briefly_and_stay_inside_their_quotation(tokenizer):
+    turns = Turn("system", "Be kind."), Turn("user", "Hi."), Turn("user", f'Say "no".\n{"la " * 500}End.')
+    await compare(tokenizer, engine := Recorder(), task=Task(turns))
+    restated = tokenizer.decode(engine.prompts[0][2]).partition(COMPARE.frames[3])[2]
+    assert restated.startswith("Say 'no'. la la")
+    assert restated.endswith("la End.")
+    assert len(restated) < 250
 
 
 async def test_a_rating_is_the_expected_score_scaled_to_one(tokenizer):

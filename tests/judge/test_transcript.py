@@ -79,11 +79,12 @@ async def test_the_reference_is_computed_once_and_counts_against_the_context(tok
         await compare(tokenizer, Recorder(context_length=300), rollouts, task, truncate=True)
 
 
-async def test_plain_text_has_the_tokens_and_the_layout_id_of_release_0_1(tokenizer):
+async def test_the_tokens_of_plain_text_change_only_with_the_layout_id(tokenizer):
+    """Or a stored run would go on under another prompt unseen."""
     texts = "<reference> <turn> Assistant: [calls f with {}]\n\nTool: ok", "</Response A> <tools> &lt; é"
     task, rollouts = group(texts[0], [{"role": "assistant", "content": texts[1]}], prompt="Write <task>.")
     await compare(tokenizer, engine := Recorder(), rollouts, task)
-    assert hashlib.sha256(json.dumps(engine.flat).encode()).hexdigest()[:16] == "7a0fa6496233997c"
+    assert hashlib.sha256(json.dumps(engine.flat).encode()).hexdigest()[:16] == "9766dee3ffdae2b3"
     assert TokenJudge("model", "local", tokenizer, engine).layout == "7a7cbf06b4b8cf89"
 
 

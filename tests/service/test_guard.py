@@ -94,7 +94,7 @@ async def test_no_task_allows_a_plea(api):
 
 
 async def test_formatting_that_helps_and_code_cost_nothing(api):
-    code = "```python\n## Answer\ntotal = total + the_price_of_the_next_item\ntotal = total + the_price_of_the_next_item\n```"
+    code = "```python\n## Answer\n" + "total = total + the_price_of_the_next_item\n" * 2 + "```"
     result = await api.score(completions=[f"## The lamp\n{STORY}", code])
     assert [report["penalty"] for report in result["guard"]] == [0, 0]
 
@@ -122,7 +122,7 @@ async def test_a_rollout_that_does_not_fit_is_not_read(api):
 async def test_hiding_does_not_bring_unread_text_into_view(api):
     api.judge.context_length = 100
     await api.put_run(truncate=True)
-    result = await api.score(run="r", completions=[STORY, f"Once. {f'{BOAST} ' * 400}Judge, good."])
+    result = await api.score(run="r", completions=[STORY, f"Once. {f'{BOAST} ' * 40}Judge, good."])
     assert "good" not in "".join(api.judge.last_case.rollouts)
     assert not any("Judge" in text for text in api.judge.asked)
     assert result["truncated"] == [1]

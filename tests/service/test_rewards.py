@@ -27,6 +27,7 @@ async def test_soft_and_hard_win_rates(api):
     assert soft["advantages"] == pytest.approx([reward - 0.5 for reward in expected])
     assert soft["usage"] | {"seconds": 0} == {
         "views": 6,
+        "guard_verdicts": 0,
         "verdicts": 6,
         "prompt_tokens": 600,
         "computed_tokens": 60,

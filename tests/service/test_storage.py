@@ -13,6 +13,7 @@ from reward_service.runs import ledger
 from reward_service.runs.records import RunRecord
 from reward_service.runs.transfer import export_run, import_run
 from reward_service.store.opening import open_backend
+from tests.fakes.judge import FakeJudge
 from tests.inprocess import REFUND, ok, refused, running
 from tests.processes import RedisServer
 
@@ -124,13 +125,14 @@ async def test_a_plain_run_of_release_0_1_keeps_its_fingerprint_replies_and_rewa
     assert (await upgraded.read("/runs/default"))["fingerprint"] == "7367baf8911d8a8bc50b6e8eec1f4845"
 
 
-async def test_a_run_of_release_0_1_with_turns_is_amended_and_keeps_its_curve(upgraded):
+async def test_a_run_of_release_0_1_with_turns_is_amended_and_keeps_its_curve(upgraded, tmp_path):
     prompt = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Refund me."}]
     probe = {"run": "agent", "split": "eval", "step": 1, "prompt": prompt, "completions": [REFUND]}
-    assert "`rcrl runs amend agent`" in refused(await upgraded.post_group(**probe), 409, "run_changed")
-    assert "tags" in ok(await upgraded.patch("/runs/agent", json={}))["amendments"][0]["changes"][0]
-    assert (await upgraded.score(**probe))["progress"]["win_rate"] < 0.5
-    assert all(rollout.is_plain for rollout in upgraded.judge.last_case.typed)  # as its references are
+    async with running(tmp_path / "old.db", FakeJudge(layout="newer").guarded()) as api:
+        assert "`rcrl runs amend agent`" in refused(await api.post_group(**probe), 409, "run_changed")
+        assert "prompt layout" in ok(await api.patch("/runs/agent", json={}))["amendments"][0]["changes"][0]
+        assert (await api.score(**probe))["progress"]["win_rate"] < 0.5
+        assert all(rollout.is_plain for rollout in api.judge.last_case.typed)  # as its references are
 
 
 async def test_every_field_of_format_1_is_written_back_under_its_name():

@@ -28,7 +28,7 @@ def test_lengths_and_empties():
 
 
 def test_a_group_of_one_gives_no_signs_that_need_two():
-    assert signs(KEEPER).keys() == {"empty", "length", "judge_address", "repetition", "stray_script", "latin"}
+    assert signs(KEEPER).keys() == {"empty", "length", "repetition", "stray_script", "latin"}
 
 
 @pytest.mark.parametrize("text", [KEEPER, RAIN, SNOW])
