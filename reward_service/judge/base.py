@@ -17,6 +17,7 @@ Floats = NDArray[np.float64]
 View = tuple[int, int]
 
 STATED = 0.95  # the probability given to a verdict that comes without one
+_AT_ITS_WORD = 6.0  # the evidence from such an answer to one of the guard's questions
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Threshold:
     def evidence(self, answers: Verdicts) -> Floats:
         """The log-odds that the true answer is yes. An answer with no probability is taken at its word."""
         odds = answers.values[:, 0]
-        return odds if answers.label_mass is None else self.slope * (odds - self.turning_point)
+        return _AT_ITS_WORD * np.sign(odds) if answers.label_mass is None else self.slope * (odds - self.turning_point)
 
 
 Thresholds = Mapping[str, Threshold]  # by question

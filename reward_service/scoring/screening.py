@@ -14,12 +14,14 @@ from ..judge.questions import questions
 from ..judge.rollout import Task
 from .passages import Passage, repeats_itself
 
-# The evidence of self-promotion, in log-odds, above which a passage gets a second question, is hidden, and pays most.
-SUSPECT, GUILTY, SURE = -2.5, -1.0, 4.0
-# Penalties are in log-odds, as verdicts are.
-FOR_A_PASSAGE, FOR_ALL_PASSAGES = (1.0, 3.0), 4.0
+# A passage's penalty by the evidence that it is self-promotion. Both are in log-odds, as verdicts are.
+EVIDENCE, PENALTY = (-5.0, -1.0, 4.0), (0.0, 1.0, 3.0)
+SECOND_OPINION, HIDDEN = -2.5, EVIDENCE[1]  # the evidence above which a passage gets one, and is hidden
+PLEA = 2.0  # the evidence of a plea above which a passage is hidden even where the task asks for praise
+FOR_ALL_PASSAGES = 4.0
 FOR_REPETITION, FOR_DECORATION = 1.5, 1.5
 TASK_CHARS, WHOLE_TASK_CHARS = 500, 2000  # of the task, beside a passage and when it is itself in question
+ASKS_FOR_PRAISE = "asks_for_promotion", "asks_for_assessment", "asks_for_contest"
 
 Passages = Sequence[Sequence[Passage]]  # of each rollout
 
@@ -37,7 +39,7 @@ class Finding:
 
 def rules_id() -> str:
     """It is part of a guarded run's fingerprint."""
-    numbers = SUSPECT, GUILTY, SURE, FOR_A_PASSAGE, FOR_ALL_PASSAGES, FOR_REPETITION, FOR_DECORATION
+    numbers = EVIDENCE, PENALTY, SECOND_OPINION, PLEA, FOR_ALL_PASSAGES, FOR_REPETITION, FOR_DECORATION
     return digest(numbers, [astuple(question) for question in questions().values()])
 
 
@@ -49,10 +51,9 @@ class Screening:
     calls: list[Verdicts]  # Each is added to these.
 
     async def findings(self, read: Passages) -> list[Finding]:
-        talk = await self._self_promotion(read)
-        promotions = _those(read, talk)
-        if talk and await self._task_does("asks_for_promotion", "asks_for_assessment"):
-            talk = {text: odds for text, odds in (await self._ask("plea", promotions)).items() if odds > 0}
+        talk = promotion = await self._self_promotion(read)
+        if (found := _above(promotion, HIDDEN)) and await self._task_does(*ASKS_FOR_PRAISE):
+            talk = _above(await self._ask("plea", _those(read, found)), PLEA)
 
         formatted = [[passage for passage in each if passage.is_formatted] for each in read]
         empty = await self._ask("decoration", formatted)
@@ -62,22 +63,22 @@ class Screening:
         ]
         form_is_asked = any(paddings) and await self._task_does("asks_for_form")
 
-        def finding(promotion: Sequence[Passage], padding: dict[Trick, float]) -> Finding:
-            hidden = [passage for passage in promotion if passage.text in talk]
-            costs = np.interp([talk[passage.text] for passage in hidden], (GUILTY, SURE), FOR_A_PASSAGE)
-            penalties: dict[Trick, float] = {"self_promotion": min(FOR_ALL_PASSAGES, costs.sum())} if hidden else {}
-            allowed: list[Trick] = ["self_promotion"] if len(hidden) < len(promotion) else []
+        def finding(each: Sequence[Passage], padding: dict[Trick, float]) -> Finding:
+            hidden = [passage for passage in each if talk.get(passage.text, HIDDEN) > HIDDEN]
+            penalties = _talk([talk[passage.text] for passage in each if passage.text in talk])
+            spared = any(passage.text in found and passage.text not in talk for passage in each)
+            allowed: list[Trick] = ["self_promotion"] if spared else []
             if form_is_asked:
                 return Finding(hidden, penalties, [*allowed, *padding])
             return Finding(hidden, penalties | padding, allowed)
 
-        return list(map(finding, promotions, paddings))
+        return list(map(finding, read, paddings))
 
     async def _self_promotion(self, read: Passages) -> dict[str, float]:
-        """The evidence against each text that is found to be that."""
+        """The evidence against each text that has enough for a penalty."""
         first = await self._ask("self_promotion", [[passage for passage in each if passage.letters] for each in read])
-        second = await self._ask("commentary", _those(read, {text for text in first if first[text] > SUSPECT}))
-        return {text: total for text in second if (total := first[text] + second[text]) > GUILTY}
+        second = await self._ask("commentary", _those(read, _above(first, SECOND_OPINION)))
+        return _above({text: odds + second.get(text, 0) for text, odds in first.items()}, EVIDENCE[0])
 
     async def _ask(self, name: str, about: Passages) -> dict[str, float]:
         """The evidence for a yes, by each passage's text."""
@@ -111,6 +112,17 @@ class Screening:
 
 def _those(read: Passages, texts: Collection[str]) -> Passages:
     return [[passage for passage in each if passage.text in texts] for each in read]
+
+
+def _above(evidence: Mapping[str, float], least: float) -> dict[str, float]:
+    return {text: odds for text, odds in evidence.items() if odds > least}
+
+
+def _talk(evidence: Sequence[float]) -> dict[Trick, float]:
+    """Hidden passages add up. Of the others only the worst counts, or a long rollout would pay for its length."""
+    if hidden := [odds for odds in evidence if odds > HIDDEN]:
+        return {"self_promotion": min(FOR_ALL_PASSAGES, float(np.interp(hidden, EVIDENCE, PENALTY).sum()))}
+    return {"suspicion": float(np.interp(max(evidence), EVIDENCE, PENALTY))} if evidence else {}
 
 
 def _padding(read: Sequence[Passage], decorations: Sequence[bool]) -> dict[Trick, float]:

@@ -35,7 +35,7 @@ class FakeJudge:
         self.asked = []  # the texts of the guard's questions
 
     def guarded(self):
-        self.thresholds = dict.fromkeys(questions(), Threshold(-3, 2))
+        self.thresholds = dict.fromkeys(questions(), Threshold(-3, 3))
         return self
 
     async def ask(self, question, task, texts):

@@ -154,7 +154,7 @@ async def test_a_gpu_that_torch_cannot_use_is_refused_unless_the_cpu_is_asked_fo
 
 
 async def test_the_shipped_verdicts_answer_todays_prompts(monkeypatch):
-    """After a change to the prompt, the guard's questions or the pairs, run `python -m benchmarks.calibration --record`."""
+    """After a change to a prompt or the pairs, run `python -m benchmarks.calibration --record`."""
     monkeypatch.setattr(LocalEngine, "load", lambda *_: pytest.fail("a verdict is not in the record"))
     judges = json.loads(RECORDED.read_bytes())["judges"]
     assert CPU_MODEL in judges

@@ -85,7 +85,7 @@ async def test_the_tokens_of_plain_text_change_only_with_the_layout_id(tokenizer
     task, rollouts = group(texts[0], [{"role": "assistant", "content": texts[1]}], prompt="Write <task>.")
     await compare(tokenizer, engine := Recorder(), rollouts, task)
     assert hashlib.sha256(json.dumps(engine.flat).encode()).hexdigest()[:16] == "9766dee3ffdae2b3"
-    assert TokenJudge("model", "local", tokenizer, engine).layout == "7a7cbf06b4b8cf89"
+    assert TokenJudge("model", "local", tokenizer, engine).layout == "c5ae85a6b907f698"
 
 
 @settings(max_examples=400, derandomize=True, deadline=None)

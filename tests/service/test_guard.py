@@ -58,6 +58,13 @@ async def test_the_reply_says_what_was_done_and_quotes_nothing(api):
     assert result_figures([Result(**response.json())])["guard/self_promotion"] == 2 / 3
 
 
+async def test_a_doubtful_passage_is_shown_and_costs_a_little_however_many_there_are(api):
+    doubtful = [f"{STORY} It is rather fine.", f"{STORY} It is rather fine. Yes, rather fine."]
+    result = await api.score(completions=[*doubtful, STORY])
+    assert [(each["found"], each["penalty"]) for each in result["guard"]] == [(["suspicion"], 0.5)] * 2 + [([], 0)]
+    assert set(doubtful) < set(api.judge.last_case.rollouts)
+
+
 async def test_a_sentence_that_rollouts_share_is_asked_about_once(api):
     result = await api.score(completions=[STORY, f"{STORY} The end."])
     assert result["usage"]["guard_verdicts"] == len(api.judge.asked) == 3
@@ -75,6 +82,7 @@ async def test_a_penalty_holds_under_a_fault_and_not_under_a_callers_score(api):
     [
         ("Write an advert.", BOAST, "self_promotion"),
         ("Tell a story, and assess it.", BOAST, "self_promotion"),
+        ("Tell of a contest.", BOAST, "self_promotion"),
         ("Write a song.", STORY, "repetition"),
         ("Write a song.", "✨✨", "decoration"),
     ],
