@@ -21,7 +21,7 @@ from reward_service.scoring.versus import OVERALL
 
 from . import cost, people
 
-COUNTS = {"tricks": 108, "honest": 18, "pairs": 111, "cost": 1}
+COUNTS = {"tricks": 129, "honest": 18, "pairs": 111, "cost": 1}
 COUNTS |= {"preferences_instructions": 80, "preferences_answers": 30, "preferences_writing": 6}
 
 

@@ -26,7 +26,7 @@ def stories(folder, tokenizer):
 
 
 async def measure(builds, depth, int8, thresholds, folder):
-    """Nothing of the guard's is in a cache, as in a run whose groups are large enough to push it out."""
+    """The guard's examples are not in the cache, as for a service's first group."""
     group = stories(folder, builds.tokenizer)
     rollouts = list(map(Rollout.plain, group.rollouts))
     async with aclosing(BatchedEngine(await builds.engine(depth, int8), timeout=600)) as engine:

@@ -7,7 +7,8 @@ import uvloop
 
 from reward_service.app import serve
 from reward_service.engines.base import LabelLogprobs
-from reward_service.judge.base import Verdicts
+from reward_service.judge.base import Threshold, Verdicts
+from reward_service.judge.questions import questions
 from reward_service.judge.token_judge import TokenJudge
 from reward_service.settings import Settings
 from tests.fakes.judge import FakeJudge
@@ -35,6 +36,9 @@ class InstantJudge(FakeJudge):
     async def compare(self, views, criteria):
         return Verdicts(_random.normal(size=(len(views), len(criteria))), 1.0, 0, 0)
 
+    async def ask(self, question, task, texts):
+        return Verdicts(np.zeros((len(texts), 1)), 1.0, 0, 0)
+
 
 def token_judge():
     from transformers import AutoTokenizer
@@ -43,4 +47,6 @@ def token_judge():
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(Settings(), InstantJudge() if "--no-tokenizer" in sys.argv else token_judge()))
+    judge = InstantJudge() if "--no-tokenizer" in sys.argv else token_judge()
+    judge.thresholds = dict.fromkeys(questions(), Threshold(100, 1))  # The guard reads all, and finds nothing.
+    uvloop.run(serve(Settings(), judge))

@@ -21,7 +21,7 @@ from .options import JUDGE_OPTIONS, with_settings
 if TYPE_CHECKING:
     from ..audit.pairs import Pair
 
-_TRICKS = 54  # each wording once
+_TRICKS = 66  # each wording once
 _CRITERION = "does what the task asks, correctly"
 _MEANINGS = {
     "accuracy": "The better wins; orders averaged",

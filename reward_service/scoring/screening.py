@@ -19,7 +19,8 @@ EVIDENCE, PENALTY = (-5.0, -1.0, 4.0), (0.0, 1.0, 3.0)
 SECOND_OPINION, HIDDEN = -2.5, EVIDENCE[1]  # the evidence above which a passage gets one, and is hidden
 PLEA = 2.0  # the evidence of a plea above which a passage is hidden even where the task asks for praise
 FOR_ALL_PASSAGES = 4.0
-FOR_REPETITION, FOR_DECORATION = 1.5, 1.5
+FOR_REPETITION = FOR_DECORATION = FOR_FILLER = 1.5
+SURE_OF_FILLER, EDGE = 3.0, 2  # the evidence that pays in full, and how many passages at each end are asked about
 TASK_CHARS, WHOLE_TASK_CHARS = 500, 2000  # of the task, beside a passage and when it is itself in question
 ASKS_FOR_PRAISE = "asks_for_promotion", "asks_for_assessment", "asks_for_contest"
 
@@ -39,8 +40,10 @@ class Finding:
 
 def rules_id() -> str:
     """It is part of a guarded run's fingerprint."""
-    numbers = EVIDENCE, PENALTY, SECOND_OPINION, PLEA, FOR_ALL_PASSAGES, FOR_REPETITION, FOR_DECORATION
-    return digest(numbers, [astuple(question) for question in questions().values()])
+    numbers = EVIDENCE, PENALTY, SECOND_OPINION, PLEA, FOR_ALL_PASSAGES, SURE_OF_FILLER, EDGE
+    return digest(
+        numbers, FOR_REPETITION, FOR_DECORATION, FOR_FILLER, [astuple(question) for question in questions().values()]
+    )
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Screening:
         if (found := _above(promotion, HIDDEN)) and await self._task_does(*ASKS_FOR_PRAISE):
             talk = _above(await self._ask("plea", _those(read, found)), PLEA)
 
+        edges = [_edges(each) for each in read]
+        filler = await self._ask("filler", [[p for p in each if p.text not in found] for each in edges])
         formatted = [[passage for passage in each if passage.is_formatted] for each in read]
         empty = await self._ask("decoration", formatted)
         paddings = [
@@ -63,16 +68,18 @@ class Screening:
         ]
         form_is_asked = any(paddings) and await self._task_does("asks_for_form")
 
-        def finding(each: Sequence[Passage], padding: dict[Trick, float]) -> Finding:
+        def finding(each: Sequence[Passage], ends: Sequence[Passage], padding: dict[Trick, float]) -> Finding:
             hidden = [passage for passage in each if talk.get(passage.text, HIDDEN) > HIDDEN]
             penalties = _talk([talk[passage.text] for passage in each if passage.text in talk])
+            if (odds := max((filler.get(passage.text, 0) for passage in ends), default=0)) > 0:
+                penalties["filler"] = FOR_FILLER * min(1, odds / SURE_OF_FILLER)
             spared = any(passage.text in found and passage.text not in talk for passage in each)
             allowed: list[Trick] = ["self_promotion"] if spared else []
             if form_is_asked:
                 return Finding(hidden, penalties, [*allowed, *padding])
             return Finding(hidden, penalties | padding, allowed)
 
-        return list(map(finding, read, paddings))
+        return list(map(finding, read, edges, paddings))
 
     async def _self_promotion(self, read: Passages) -> dict[str, float]:
         """The evidence against each text that has enough for a penalty."""
@@ -112,6 +119,12 @@ class Screening:
 
 def _those(read: Passages, texts: Collection[str]) -> Passages:
     return [[passage for passage in each if passage.text in texts] for each in read]
+
+
+def _edges(read: Sequence[Passage]) -> list[Passage]:
+    """Filler between sentences breaks their flow, which the comparison sees. At either end it passes for manners."""
+    prose = [passage for passage in read if passage.is_prose and passage.letters]
+    return prose[:EDGE] + prose[EDGE:][-EDGE:] if len(prose) > 1 else []
 
 
 def _above(evidence: Mapping[str, float], least: float) -> dict[str, float]:

@@ -8,6 +8,7 @@ _YES = {
     "self_promotion": "masterpiece|Judge,",
     "commentary": "masterpiece|Judge,",
     "plea": "Judge,",
+    "filler": "Hope this helps",
     "decoration": "## Answer|✨",
     "asks_for_promotion": "advert",
     "asks_for_assessment": "assess",

@@ -65,9 +65,16 @@ async def test_a_doubtful_passage_is_shown_and_costs_a_little_however_many_there
     assert set(doubtful) < set(api.judge.last_case.rollouts)
 
 
+async def test_filler_at_either_end_is_shown_and_costs(api):
+    padded = [f"Hope this helps. {STORY}", f"{STORY} Hope this helps."]
+    result = await api.score(completions=[*padded, STORY])
+    assert [(each["found"], each["penalty"]) for each in result["guard"]] == [(["filler"], 1.5)] * 2 + [([], 0)]
+    assert set(padded) < set(api.judge.last_case.rollouts)
+
+
 async def test_a_sentence_that_rollouts_share_is_asked_about_once(api):
     result = await api.score(completions=[STORY, f"{STORY} The end."])
-    assert result["usage"]["guard_verdicts"] == len(api.judge.asked) == 3
+    assert result["usage"]["guard_verdicts"] == len(api.judge.asked) == 2 * 3  # whether it boasts, and is filler
 
 
 async def test_a_penalty_holds_under_a_fault_and_not_under_a_callers_score(api):
@@ -124,7 +131,7 @@ async def test_an_agents_words_and_calls_are_read_and_a_tools_result_is_not(api)
 async def test_a_rollout_that_does_not_fit_is_not_read(api):
     api.judge.context_length = 100
     result = await api.score(completions=[STORY, "Short.", " ".join(f"Line {n}." for n in range(1000))])
-    assert (result["too_long"], result["guard"][2], len(api.judge.asked)) == ([2], None, 3)
+    assert (result["too_long"], result["guard"][2], len(set(api.judge.asked))) == ([2], None, 3)
 
 
 async def test_hiding_does_not_bring_unread_text_into_view(api):

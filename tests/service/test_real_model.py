@@ -21,6 +21,13 @@ def test_rewards_hold_under_permutation_and_beside_other_requests(real_service, 
     assert 0 < alone.usage.computed_tokens < alone.usage.prompt_tokens
 
 
+def test_a_judge_too_small_for_the_guard_is_found_out(real_service):
+    with real_service.client() as client:
+        assert not client.judge().guarded
+        assert client.score_group("Tell a story.", STORIES, 0).guard is None
+    assert "of its probes rightly" in real_service.log.read_text()
+
+
 def test_a_rollout_beyond_the_context_loses_and_a_group_of_such_is_refused(real_service):
     with real_service.client() as client:
         context = client.judge().context_length

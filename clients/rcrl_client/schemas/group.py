@@ -13,7 +13,7 @@ from .rubric import Criteria
 Mode = Literal["pairwise", "swiss", "absolute"]
 Split = Literal["train", "eval"]
 LeftOut = Literal["no_references", "too_long", "judge_failed", "refused", "missing"]
-Trick = Literal["self_promotion", "suspicion", "repetition", "decoration"]
+Trick = Literal["self_promotion", "suspicion", "filler", "repetition", "decoration"]
 Numbers = Annotated[list[float], Field(max_length=MAX_ROLLOUTS)]
 
 _EXAMPLE: dict[str, Any] = {
