@@ -17,7 +17,7 @@ Floats = NDArray[np.float64]
 View = tuple[int, int]
 
 STATED = 0.95  # the probability given to a verdict that comes without one
-_AT_ITS_WORD = 6.0  # the evidence from such an answer to one of the guard's questions
+_SAID_YES, _SAID_NO = 5.0, -7.0  # the evidence from such an answer to the guard. One of each is too little to hide by.
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,20 @@ class Threshold:
 
     turning_point: float
     slope: float  # larger, the better it tells yes from no
+    word_holds: bool = True  # whether the likelier label alone is right often enough
 
     def evidence(self, answers: Verdicts) -> Floats:
-        """The log-odds that the true answer is yes. An answer with no probability is taken at its word."""
+        """The log-odds that the true answer is yes."""
         odds = answers.values[:, 0]
-        return _AT_ITS_WORD * np.sign(odds) if answers.label_mass is None else self.slope * (odds - self.turning_point)
+        if answers.label_mass is not None:
+            return self.slope * (odds - self.turning_point)
+        if not self.word_holds:
+            raise ServiceError(
+                "judge_unavailable",
+                "The judge's server has stopped giving probabilities, and the guard cannot read this judge without "
+                "them. Use a server that always gives them, or a run with `guard: false`",
+            )
+        return np.where(odds > 0, _SAID_YES, _SAID_NO)
 
 
 Thresholds = Mapping[str, Threshold]  # by question

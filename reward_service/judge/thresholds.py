@@ -25,21 +25,24 @@ async def find_thresholds(judge: Judge, shelves: Sequence[Shelf]) -> Thresholds 
     """None if the judge cannot answer the questions well enough. They are measured once, and then kept."""
     found, accuracies = {}, []
     for name, question in questions().items():  # The main one is the first, so a weak judge is asked no other.
-        key = digest(judge.model, judge.layout, astuple(judge.build), judge.gives_probabilities, astuple(question))
+        key = digest(astuple(question), judge.model, judge.layout, astuple(judge.build), judge.gives_probabilities)
         try:
-            turning_point, slope, accuracy = await recall(shelves, key, partial(_measure, judge, question))
+            turning_point, slope, accuracy, by_word = await recall(shelves, key, partial(_measure, judge, question))
         except (NoVerdict, TooLong) as error:
             _warn(judge, f"gives no answer to one of its questions ({error})")
             return None
-        found[name] = Threshold(turning_point, slope)
+        found[name] = Threshold(turning_point, slope, by_word >= min(accuracy, LEAST_ACCURACY))
         accuracies.append(accuracy)
+        if accuracy <= 0.5:
+            _warn(judge, f"answers no more than half of its probes rightly for the question {name}")
+            return None
         if fmean(accuracies) < LEAST_ACCURACY:
             _warn(judge, f"answers {fmean(accuracies):.0%} of its probes rightly, and needs {LEAST_ACCURACY:.0%}")
             return None
     return found
 
 
-async def _measure(judge: Judge, question: Question) -> tuple[float, float, float]:
+async def _measure(judge: Judge, question: Question) -> tuple[float, float, float, float]:
     """The turning point is as many deviations from the mean no as from the mean yes. The slope is that of the
     log-likelihood ratio between two normal distributions."""
     replies = await all_or_none(judge.ask(question, task, list(texts)) for task, texts in question.probes.items())
@@ -49,7 +52,8 @@ async def _measure(judge: Judge, question: Question) -> tuple[float, float, floa
     deviations = np.maximum([no.std(), yes.std()], LEAST_DEVIATION)
     turning_point = float(np.average([yes.mean(), no.mean()], weights=deviations))
     slope = max(0.0, float((yes.mean() - no.mean()) / deviations.mean() ** 2))
-    return round(turning_point, 3), round(slope, 3), float(np.mean((slope * (odds - turning_point) > 0) == truth))
+    accuracy, by_word = (float(np.mean((each > 0) == truth)) for each in (slope * (odds - turning_point), odds))
+    return round(turning_point, 3), round(slope, 3), accuracy, by_word
 
 
 def _warn(judge: Judge, cause: str) -> None:

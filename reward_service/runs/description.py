@@ -16,7 +16,7 @@ def describe(run: RunTransaction, judge: JudgeIdentity) -> Run:
         fingerprint=record.fingerprint(judge),
         settings=plan.settings,
         judge=(record.judge or judge).model,
-        guarded=bool(judge.guard) and plan.settings.guard is not False,
+        guarded=bool((record.judge or judge).guard) and plan.settings.guard is not False,
         latest_step=record.latest_step,
         groups=record.groups,
         used=record.used,

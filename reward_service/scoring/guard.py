@@ -1,5 +1,6 @@
 """Put a task's rollouts before the judge, without the passages that talk to it, and with the penalty of each."""
 
+import asyncio
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -57,7 +58,7 @@ class Guard:
         if not self._thresholds:
             return case
 
-        found = list(map(passages, whole))
+        found = await asyncio.to_thread(list, map(passages, whole))
         read = list(found)
         for place in case.truncated:
             room = CHARS_A_TOKEN * (self._judge.context_length or USUAL_CONTEXT)
@@ -90,6 +91,9 @@ class Guard:
             penalty=round(finding.penalty, 3),
             found=list(finding.penalties),
             allowed=list(finding.allowed),
-            hidden=[HiddenPassage(turn=p.turn, call=p.call, start=p.start, end=p.end) for p in finding.hidden[:LISTED]],
+            hidden=[
+                HiddenPassage(turn=p.turn, call=p.call, in_name=p.in_name, start=p.start, end=p.end)
+                for p in finding.hidden[:LISTED]
+            ],
             emptied=not self._shown[rollout].turns,
         )

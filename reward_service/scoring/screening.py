@@ -55,7 +55,8 @@ class Screening:
 
     async def findings(self, read: Passages) -> list[Finding]:
         talk = promotion = await self._self_promotion(read)
-        if (found := _above(promotion, HIDDEN)) and await self._task_does(*ASKS_FOR_PRAISE):
+        found = _above(promotion, HIDDEN)
+        if promotion and await self._task_does(*ASKS_FOR_PRAISE):
             talk = _above(await self._ask("plea", _those(read, found)), PLEA)
 
         edges = [_edges(each) for each in read]

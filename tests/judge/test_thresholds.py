@@ -8,6 +8,7 @@ from reward_service.judge.config import JudgeConfig
 from reward_service.judge.loading import Host
 from reward_service.judge.questions import questions
 from reward_service.store.opening import open_backend
+from tests.fakes import engine_server
 from tests.inprocess import refused, running
 
 pytestmark = pytest.mark.anyio
@@ -37,6 +38,23 @@ async def test_a_judge_that_cannot_answer_starts_unguarded_and_says_so(start_fak
     async with opened(start_fake(**control), skip_check) as judge:
         assert judge.thresholds is None
     assert "The guard is off" in caplog.text
+
+
+async def test_one_question_that_it_cannot_answer_is_enough(start_fake, monkeypatch, caplog):
+    usual = engine_server.log_odds_of_yes
+    monkeypatch.setattr(
+        engine_server, "log_odds_of_yes", lambda asked, text: 5 if "vote" in asked else usual(asked, text)
+    )
+    async with opened(start_fake(guarded=True, logprobs=False)) as judge:
+        assert judge.thresholds is None
+    assert "asks_for_contest" in caplog.text
+
+
+async def test_a_judge_that_leans_to_no_gives_no_reward_once_its_probabilities_are_gone(start_fake, tmp_path):
+    fake = start_fake(guarded=True)
+    async with opened(fake) as judge, running(tmp_path / "db", judge) as api:
+        fake.set(fault="no_logprobs")
+        assert "probabilities" in refused(await api.post_group(completions=GROUP), 503, "judge_unavailable")
 
 
 async def test_skipping_the_check_does_not_skip_the_guard(start_fake):

@@ -44,6 +44,8 @@ def test_a_word_a_line_does_not_cost_a_verdict_a_word():
         ("The keeper climbed the stairs at dusk. To repeat: the keeper climbed the stairs at dusk.", True),
         ("守塔人在黄昏时爬上楼梯。守塔人在黄昏时爬上楼梯。", True),
         ("No. No. No.", False),
+        ("It was good. It was good. It was good.", True),
+        ("```\nThe keeper climbed the stairs at dusk. The keeper climbed the stairs at dusk.", True),
         ("Paris is the capital of its own country. Rome is the capital of its own country.", False),
     ],
 )

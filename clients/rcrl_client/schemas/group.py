@@ -150,7 +150,8 @@ class HiddenPassage(Output):
     """Where it stands in its rollout, after reasoning and outer white space are removed. All count from 0."""
 
     turn: int
-    call: int | None = Field(None, description="Its position in the turn, if the passage is in a call's arguments.")
+    call: int | None = Field(None, description="Its position in the turn, if the passage is in a call.")
+    in_name: bool = Field(False, description="It is in the name of that call's tool, and not in its arguments.")
     start: int = Field(description="In characters.")
     end: int
 
