@@ -49,7 +49,7 @@ def score(
     Without --url, it loads the judge itself. The exit status is 1 if any line failed.
     """
     options = {"rubric": rubric, "mode": mode, "verdicts": verdicts, "truncate": truncate}
-    chosen = {name: value for name, value in options.items() if value}
+    chosen: dict[str, Any] = {name: value for name, value in options.items() if value}
     chosen |= {} if guard is None else {"guard": guard}
     if run and (chosen or not url):
         raise StartupError("--run needs --url, and takes its rubric and other settings from that run")
