@@ -91,8 +91,13 @@ def test_lengths_are_held_against_the_judges_context(client, name):
 
 @pytest.mark.parametrize(("steps", "warned"), [(600, True), (601, False)])
 def test_a_run_too_short_for_most_criteria_is_told(client, name, caplog, steps, warned):
-    started(name, replace(SHAPE, steps=steps))
+    started(name, replace(SHAPE, steps=steps), rubric="creative_writing", guard=False)
     assert ("reach only 6 of the rubric's 13" in caplog.text, len(caplog.records)) == (warned, warned)
+
+
+def test_a_judge_that_the_guard_does_not_protect_is_told(client, name, caplog):
+    started(name, rubric=RUBRIC)
+    assert "the guard does not protect fake-judge" in caplog.text
 
 
 def test_a_last_stage_that_would_outlast_the_other_ranks_is_told(client, name, caplog):
