@@ -15,7 +15,7 @@ from .base import Judge, NoVerdict, Threshold, Thresholds, TooLong
 from .questions import Question, questions
 from .shelf import Shelf, recall
 
-LEAST_ACCURACY = 0.75
+LEAST_ACCURACY, LEAST_AT_THE_MAIN = 0.75, 0.8  # over all the questions so far, and at the first
 LEAST_DEVIATION = 0.5  # in log-odds; a few probes can agree more closely by chance
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,8 @@ async def find_thresholds(judge: Judge, shelves: Sequence[Shelf]) -> Thresholds 
             return None
         found[name] = Threshold(turning_point, slope, by_word >= min(accuracy, LEAST_ACCURACY))
         accuracies.append(accuracy)
-        if accuracy <= 0.5:
-            _warn(judge, f"answers no more than half of its probes rightly for the question {name}")
+        if accuracy <= (least := LEAST_AT_THE_MAIN if len(found) == 1 else 0.5):
+            _warn(judge, f"answers {accuracy:.0%} of its probes rightly for {name}, and needs over {least:.0%}")
             return None
         if fmean(accuracies) < LEAST_ACCURACY:
             _warn(judge, f"answers {fmean(accuracies):.0%} of its probes rightly, and needs {LEAST_ACCURACY:.0%}")
