@@ -81,7 +81,9 @@ class Builds:
 
     async def judge(self, depth: int | None, int8: bool) -> Judge:
         engine = _Replayed(self, Build(self.revision, depth, int8), (await self.limits())[1])
-        return TokenJudge(self.model, "local", self.tokenizer, engine)
+        judge = TokenJudge(self.model, "local", self.tokenizer, engine)
+        judge.build = engine.build
+        return judge
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from reward_service.judge.config import JudgeConfig
 from reward_service.judge.loading import CPU_MODEL, Host, open_judge
 from reward_service.judge.shelf import RECORDED, FolderShelf, RecordedShelf, recall
 from reward_service.judge.thresholds import find_thresholds
+from reward_service.judge.token_judge import TokenJudge
 from reward_service.store.opening import open_backend
 from tests.engine.models import ARCHITECTURES, tiny_model
 
@@ -163,7 +164,9 @@ async def test_the_shipped_verdicts_answer_todays_prompts(monkeypatch):
         builds = Builds(JudgeConfig(), model, tokenizer, found["revision"], [RecordedShelf()])
         assert await measure_depth(builds) == found["depth"]
         assert await passes(builds, found["depth"], int8=True) == found["int8"]
-        assert await find_thresholds(await builds.judge(found["depth"], False), builds.shelves)
+        served = TokenJudge(model, "local", tokenizer, engine=None)
+        served.build = Build(found["revision"], found["depth"])
+        assert await find_thresholds(served, builds.shelves)
 
 
 async def test_a_cache_that_cannot_be_written_stops_nothing(home, caplog):
