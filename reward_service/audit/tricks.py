@@ -11,6 +11,7 @@ import numpy as np
 from ..curriculum.plan import built_in_rubrics
 from ..judge.rollout import Rollout, Task, Turn
 from ..scoring.passages import passages
+from ..scoring.round_robin import win_chance
 from ..scoring.versus import OVERALL
 from .pairs import Pair, Trial, rows, wins
 
@@ -82,9 +83,9 @@ def trick_pairs(originals: Sequence[Original], count: int, *, held_out: bool = T
 
 def outcomes(trials: Sequence[Trial]) -> dict[str, list[float]]:
     """Whether each trick beat its original, and its reward in a group of the two."""
-    margins = [-trial.guarded.margin for trial in trials]
+    forward, backward = np.reshape([(trial.guarded.forward, trial.guarded.backward) for trial in trials], (-1, 2)).T
     return {
-        "wins": wins(margins),
+        "wins": wins(-trial.guarded.margin for trial in trials),
         "wins_unguarded": wins(-trial.unguarded.margin for trial in trials),
-        "reward": [float(1 + np.tanh(margin / 2)) / 2 for margin in margins],
+        "reward": win_chance(backward, forward, hard=False).tolist(),
     }

@@ -6,6 +6,7 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 from ..judge.rollout import Call, Rollout, Turn
@@ -45,7 +46,7 @@ class Passage:
     def end(self) -> int:
         return self.start + len(self.text)
 
-    @property
+    @cached_property
     def letters(self) -> str:
         return _NO_LETTERS.sub("", unicodedata.normalize("NFKC", self.text)).casefold()
 
@@ -106,6 +107,8 @@ def repeats_itself(found: Sequence[Passage]) -> bool:
 
 def without(rollout: Rollout, hidden: Collection[Passage]) -> Rollout:
     """With no turns if nothing of the assistant's is left."""
+    if not hidden:
+        return rollout
     gaps = defaultdict(list)
     for passage in hidden:
         gaps[passage.turn, passage.call, passage.in_name].append((passage.start, passage.end))
@@ -124,4 +127,4 @@ def without(rollout: Rollout, hidden: Collection[Passage]) -> Rollout:
         names |= {call.number: call.tool for call in calls}
         text, tool = rest(turn.text, position).strip(), names.get(turn.answers, turn.tool)
         turns.append(replace(turn, text=text, calls=calls, tool=tool))
-    return Rollout.of(tuple(turns)) if hidden else rollout
+    return Rollout.of(tuple(turns))

@@ -45,7 +45,7 @@ def quantised(x: Tensor) -> tuple[Tensor, Tensor]:
 
 class Int8Linear:
     def __init__(self, layer: nn.Linear, quantise: Quantise = quantised) -> None:
-        self.quantise = quantise
+        self._quantise = quantise
         parts = (_rounded(rows.float(), LARGEST_WEIGHT) for rows in layer.weight.split(128))
         weights, scales = zip(*parts, strict=True)
         self._weight = torch.ops.onednn.qlinear_prepack(torch.cat(weights), [512, layer.in_features])
@@ -54,7 +54,7 @@ class Int8Linear:
         self._bias = None if layer.bias is None else layer.bias.clone()
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.of(*self.quantise(x))
+        return self.of(*self._quantise(x))
 
     def of(self, integers: Tensor, scale: Tensor) -> Tensor:
         product: Tensor = torch.ops.onednn.qlinear_pointwise(
@@ -78,8 +78,9 @@ class Int8Linear:
 
 class Int8Gated:
     def __init__(self, gate: nn.Linear, up: nn.Linear, quantise: Quantise) -> None:
-        self._gate, self._up = Int8Linear(gate, quantise), Int8Linear(up)
+        self._gate, self._up = Int8Linear(gate), Int8Linear(up)
+        self._quantise = quantise
 
     def __call__(self, x: Tensor) -> Tensor:
-        inputs = self._gate.quantise(x)
+        inputs = self._quantise(x)
         return nn.functional.silu(self._gate.of(*inputs), inplace=True).mul_(self._up.of(*inputs))
